@@ -1,0 +1,1 @@
+"""Layered dynamic textures in PyMC."""

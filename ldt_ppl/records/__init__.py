@@ -1,0 +1,1 @@
+"""Frozen records of the input and the result, validated once, at the boundary."""
