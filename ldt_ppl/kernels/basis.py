@@ -1,0 +1,105 @@
+"""A Metropolis move along the ridge on which states and loadings pin each other.
+
+x → Rx with c → R⁻ᵀc leaves every fitted value alone, so only the two priors and the Jacobian
+|R|^(T - M) judge it, and they need only small sums. The proposals are plane rotations, which
+the loadings' prior cannot see, and shears and stretches of the size that it allows.
+"""
+
+import numpy as np
+from numba import njit
+
+from ldt_ppl.kernels.dynamics import Dynamics
+from ldt_ppl.kernels.linalg import transposed
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _mix(sums: np.ndarray, a: int, b: int, block: tuple[float, float, float, float]) -> None:
+    """In place, rows a and b of `sums` become `block` times themselves."""
+    for v in range(sums.shape[1]):
+        p, q = sums[a, v], sums[b, v]
+        sums[b, v] = block[2] * p + block[3] * q
+        sums[a, v] = block[0] * p + block[1] * q
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _walk(
+    forms: np.ndarray,
+    sums: np.ndarray,
+    anchor: np.ndarray,
+    first: np.ndarray,
+    gram: np.ndarray,
+    excess: float,
+    sizes: tuple[float, float],
+    normal: np.ndarray,
+    uniform: np.ndarray,
+) -> np.ndarray:
+    """The log prior of the path is anchor·first - ½ Σ forms ∘ sums; of the loadings, -½ tr gram."""
+    n = len(first)
+    state = np.empty((len(sums) + 3, n, n))  # the sums, the gram, the basis, and `first` as a column
+    state[:-3], state[-3], state[-2], state[-1] = sums, gram, np.eye(n), 0.0
+    state[-1, :, 0] = first
+    trial, current = state.copy(), -np.inf
+    for move in range(-1, len(normal)):  # move -1 is the identity, which scores the start
+        a, step, log_det = int(uniform[move, 0] * n), normal[move] * (move >= 0), 0.0
+        b = int(uniform[move, 1] * n)
+        if a == b:
+            log_det = step * sizes[1] / 2
+            block = (np.exp(log_det), 0.0, 0.0, 1.0)
+            inverse = (np.exp(-log_det), 0.0, 0.0, 1.0)
+        elif move % 2:
+            block, inverse = (1.0, step * sizes[1], 0.0, 1.0), (1.0, 0.0, -step * sizes[1], 1.0)
+        else:
+            angle = step * sizes[0] * 30.0 ** -uniform[move, 2]
+            block = inverse = (np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle))
+        for m in range(len(trial)):
+            _mix(trial[m], a, b, inverse if m == len(sums) else block)
+            if m <= len(sums):
+                _mix(trial[m].T, a, b, inverse if m == len(sums) else block)
+        proposed = 0.0
+        for u in range(n):
+            proposed += anchor[u] * trial[-1, u, 0] - 0.5 * trial[-3, u, u]
+        flat_forms, flat_trial, flat_state = forms.ravel(), trial.ravel(), state.ravel()
+        for v in range(len(flat_forms)):
+            proposed -= 0.5 * flat_forms[v] * flat_trial[v]
+        if move < 0 or np.log(uniform[move, 3]) < proposed - current + excess * log_det:
+            state, trial, flat_state, flat_trial = trial, state, flat_trial, flat_state
+            current = proposed
+        for v in range(len(flat_trial)):
+            flat_trial[v] = flat_state[v]
+    return state[-2].copy()
+
+
+def draw_bases(
+    dynamics: Dynamics,
+    states: np.ndarray,
+    gram: np.ndarray,
+    n_series: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(K, n, n): each layer's R after 4n proposals. `gram` is Σ c cᵀ/s over its `n_series`."""
+    k, frames, n = states.shape
+    p, a = dynamics.precisions, dynamics.transition
+    pull = p.state @ a
+    forms = np.stack([p.initial, transposed(a) @ pull, p.state, -2 * pull], axis=1)
+    first, before, after = states[:, :1], states[:, :-1], states[:, 1:]
+    pairs = ((first, first), (before, before), (after, after), (after, before))
+    sums = np.stack([transposed(left) @ right for left, right in pairs], axis=1)
+    anchor = np.matvec(p.initial, dynamics.initial_mean)
+    normal, uniform = rng.standard_normal((k, 4 * n)), 1 - rng.random((k, 4 * n, 4))
+    uniform[..., :2] = 1 - uniform[..., :2]  # indices need [0, 1), the logarithm (0, 1]
+    return np.stack(
+        [
+            _walk(
+                forms[j],
+                sums[j],
+                anchor[j],
+                states[j, 0],
+                gram[j],
+                float(frames - n_series[j]),
+                (1.0, 2 / np.sqrt(frames + n_series[j])),
+                normal[j],
+                uniform[j],
+            )
+            for j in range(k)
+        ]
+    )

@@ -1,0 +1,130 @@
+"""The ALDT, in which every pixel has a state path of its own: section 3 of the report.
+
+Pixels stream through the Kalman kernels in blocks, and only their sums over time are kept.
+"""
+
+import numpy as np
+
+from ldt_ppl.kernels import chain, kalman
+from ldt_ppl.kernels.dynamics import Dynamics, PathSums, add_up
+from ldt_ppl.kernels.linalg import outer, solve_normal, transposed
+from ldt_ppl.kernels.series import Series
+from ldt_ppl.kernels.threads import for_blocks, map_blocks
+
+BLOCK = 8 * kalman.LANES
+
+
+def block_of(
+    series: Series, loadings: np.ndarray, pixels: slice | np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values and `seen` (P, D, T), and one layer's loadings (P, D, n), for some pixels."""
+    y, seen, c = (
+        array.reshape(series.n_pixels, series.channels, -1)[pixels]
+        for array in (series.values, series.seen, loadings)
+    )
+    return y, seen, c
+
+
+def layer_model(dynamics: Dynamics, noise_var: np.ndarray, j: int) -> tuple:
+    return (*(array[j] for array in dynamics.arrays()), noise_var[j])
+
+
+def table(
+    series: Series, dynamics: Dynamics, loadings: np.ndarray, noise_var: np.ndarray
+) -> np.ndarray:
+    """(K, N): log p(yᵢ | zᵢ = j) with the states integrated out, the data term of (53)."""
+    result = np.empty((len(noise_var), series.n_pixels))
+
+    def block(pixels: slice) -> None:
+        for j, row in enumerate(result):
+            model = layer_model(dynamics, noise_var, j)
+            row[pixels] = kalman.log_densities(model, *block_of(series, loadings[j], pixels)).sum(1)
+
+    for_blocks(block, series.n_pixels, BLOCK)
+    return result
+
+
+def path_sums(model: tuple, smoothed: kalman.Smoothed, weights: np.ndarray) -> PathSums:
+    """One layer's sums (54) over pixels with the given weights."""
+    a, q = model[:2]
+    x = smoothed.mean
+    n = x.shape[-1]
+    first, last, total, adjoint = np.tensordot(weights, smoothed.covs[:, :4], 1)
+    weighted = x * weights[:, None, None]
+    everything = weighted.reshape(-1, n).T @ x.reshape(-1, n) + total
+    first_outer = weighted[:, 0].T @ x[:, 0] + first
+    lagged = weighted[:, 1:].reshape(-1, n).T @ x[:, :-1].reshape(-1, n)
+    return PathSums(
+        paths=weights.sum(),
+        steps=weights.sum() * (x.shape[1] - 1),
+        first=weighted[:, 0].sum(axis=0),
+        first_outer=first_outer,
+        before=everything - weighted[:, -1].T @ x[:, -1] - last,
+        after=everything - first_outer,
+        cross=lagged + a @ (total - last) - q @ adjoint,
+    )
+
+
+def sums_and_loadings(
+    series: Series,
+    dynamics: Dynamics,
+    loadings: np.ndarray,
+    noise_var: np.ndarray,
+    probs: np.ndarray,
+    update_loadings: bool,
+) -> tuple[PathSums, np.ndarray, np.ndarray]:
+    """Smooth every pixel in every layer. Returns the sums (54), the loadings of (70), in which
+    the label probability cancels, and each layer's squared residuals at those loadings."""
+    new = loadings.copy()
+    n = new.shape[-1]
+    probs = probs * (series.per_pixel(series.count) > 0)
+
+    def in_layer(pixels: slice, j: int) -> tuple:
+        model = layer_model(dynamics, noise_var, j)
+        y, seen, c = block_of(series, new[j], pixels)
+        smoothed = kalman.smooth(model, y, seen, c)
+        x = smoothed.mean[:, None]
+        grams = smoothed.covs[:, 4:] + transposed(x * seen[..., None]) @ x
+        targets = y @ smoothed.mean
+        if update_loadings:
+            c[:] = solve_normal(grams.reshape(-1, n, n), targets.reshape(-1, n)).reshape(c.shape)
+        squares = np.vecdot(y, y) + np.vecdot(c, np.matvec(grams, c) - 2 * targets)
+        weights = probs[j, pixels]
+        return (*path_sums(model, smoothed, weights), weights @ squares.sum(axis=1))
+
+    def block(pixels: slice) -> tuple[PathSums, np.ndarray]:
+        layers = [in_layer(pixels, j) for j in range(len(probs))]
+        *sums, squares = map(np.array, zip(*layers, strict=True))
+        return PathSums(*sums), squares
+
+    sums, squares = zip(*map_blocks(block, series.n_pixels, BLOCK), strict=True)
+    return add_up(sums), new, np.sum(squares, axis=0)
+
+
+def draw_states(
+    series: Series,
+    dynamics: Dynamics,
+    loadings: np.ndarray,
+    noise_var: np.ndarray,
+    labels: np.ndarray,
+    noise: np.ndarray,
+) -> np.ndarray:
+    """Turn (N, T, n) noise into every pixel's states, given its label and its data.
+
+    A pixel that is left out has no data, and follows the prior of layer 0.
+    """
+    states = np.empty_like(noise)
+    by_pixel = loadings.reshape(len(loadings), series.n_pixels, series.channels, -1)
+
+    def block(pixels: slice) -> None:
+        layers = np.maximum(labels[pixels], 0)
+        y, seen, _ = block_of(series, loadings[0], pixels)
+        c = by_pixel[layers, np.arange(series.n_pixels)[pixels]]
+        c = c * (labels[pixels] >= 0)[:, None, None]
+        precision = np.einsum("pdt,pdab->ptab", seen, outer(c, c))
+        evidence = chain.Evidence(transposed(y) @ c, precision).over(noise_var[layers])
+        conditional = chain.condition(dynamics.take(layers), evidence)
+        states[pixels] = chain.sample(conditional, noise[pixels])
+
+    for_blocks(block, series.n_pixels, 64)
+    return states

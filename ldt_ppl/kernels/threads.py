@@ -1,0 +1,55 @@
+"""Run a function over fixed blocks of pixels, on as many threads as BLAS is allowed.
+
+The blocks never depend on the number of threads and their results come back in order, so the
+answer does not either. No thread outlives a call, which keeps forked chains safe.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it is controlled too)
+from threadpoolctl import ThreadpoolController
+
+BLOCKS_PER_THREAD = 8  # with less work than this, starting a thread costs more than it saves
+_budget: ContextVar[int] = ContextVar("threads", default=0)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield the number that it had: ours to spend on blocks."""
+    if threads := _budget.get():
+        yield threads
+        return
+    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+    token = _budget.set(threads)
+    try:
+        with _blas().limit(limits=1):
+            yield threads
+    finally:
+        _budget.reset(token)
+
+
+def map_blocks[R](function: Callable[[slice], R], total: int, size: int = 1024) -> Iterator[R]:
+    """Apply `function` to consecutive slices of `range(total)`; yield the results in order."""
+    blocks = [slice(start, min(start + size, total)) for start in range(0, total, size)]
+    with serial_blas() as budget:
+        threads = min(budget, len(blocks) // BLOCKS_PER_THREAD)
+        if threads < 2:
+            yield from map(function, blocks)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                yield from pool.map(function, blocks)
+
+
+def for_blocks(function: Callable[[slice], None], total: int, size: int = 1024) -> None:
+    """Like `map_blocks`, for a function that writes its own slice of an output."""
+    for _ in map_blocks(function, total, size):
+        pass
