@@ -97,8 +97,17 @@ class Params:
 FIELDS = tuple(field.name for field in fields(Params))
 
 
-def check_frame_shape(params: Params, frame_shape: tuple[int, ...]) -> None:
-    """Raise unless the per-pixel parameters suit frames of this shape."""
+def check_params(params: Params, frame_shape: tuple[int, ...], with_loadings: bool) -> None:
+    """Raise unless `params` suit frames of this shape, and a model with or without loadings."""
+    if not isinstance(params, Params):
+        raise InputError(f"params is a {type(params).__name__}. Pass a Params, such as fit.params.")
+    if with_loadings and params.loadings is None:
+        raise InputError("These Params have no loadings. Add them, or use the hierarchical model.")
+    if not with_loadings and params.loadings is not None:
+        raise InputError(
+            "These Params have loadings, which the hierarchical model draws for itself. "
+            "Pass loadings=None, or use the LDT or the ALDT."
+        )
     for name, part in (("loadings", slice(1, -1)), ("pixel_mean", slice(None))):
         array = getattr(params, name)
         if array is not None and array.shape[part] != frame_shape:

@@ -29,7 +29,7 @@ class LabelPrior:
     neighbors: int = 4
 
     def __post_init__(self) -> None:
-        directions = _directions(self.neighbors)
+        directions = count_directions(self.neighbors)
         coupling = finite_array(self.coupling, "coupling", ("direction", "row", "col"))
         if coupling.ndim and (coupling.ndim != 3 or len(coupling) != directions):
             raise InputError(
@@ -53,7 +53,7 @@ class LabelPrior:
         listed = isinstance(labels, list | tuple) and len(labels) > 0 and np.ndim(labels[0]) == 2
         stacked = listed or real_array(labels, "labels").ndim == 3
         images = [label_image(image, "labels") for image in (labels if stacked else [labels])]
-        coupling, weights = estimate(images, _directions(neighbors))
+        coupling, weights = estimate(images, count_directions(neighbors))
         return cls(coupling, weights, neighbors)
 
     @classmethod
@@ -62,7 +62,7 @@ class LabelPrior:
     ) -> "LabelPrior":
         """Per-edge couplings: up to `coupling` between pixels that change together, and less
         where they don't. The prior then depends on the data, so this is empirical Bayes."""
-        strengths = edge_strengths(check_footage(video, mask))[: _directions(neighbors)]
+        strengths = edge_strengths(check_footage(video, mask))[: count_directions(neighbors)]
         return cls(positive_number(coupling, "coupling") * strengths, neighbors=neighbors)
 
     def __repr__(self) -> str:
@@ -94,7 +94,7 @@ def prior_arrays(
     return weights, prior.coupling
 
 
-def _directions(neighbors: int) -> int:
+def count_directions(neighbors: int) -> int:
     if np.ndim(neighbors) or neighbors not in (4, 8):
         raise InputError(f"neighbors is {neighbors!r}. Choose 4 or 8.")
     return int(neighbors) // 2

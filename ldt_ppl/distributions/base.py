@@ -1,0 +1,73 @@
+"""What the distributions share: a random variable whose draw is one whole image, path or video."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.op import RandomVariable
+
+from ldt_ppl.errors import InputError
+from ldt_ppl.records.checks import real_array
+from ldt_ppl.records.params import DIMS
+
+type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
+
+# Our draws are single calls into compiled kernels, so object mode costs nothing worth a warning.
+warnings.filterwarnings("ignore", r"Numba will use object mode to run ldt_\w+_rv")
+
+
+class WholeRV(RandomVariable):
+    """Its inputs are `parameters`, in that order, and then the shape of a draw."""
+
+    parameters: ClassVar[tuple[str, ...]]
+    _print_name: ClassVar[tuple[str, str]]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def rng_fn(self, rng: np.random.Generator, *args: Any, **kwargs: Any) -> np.ndarray:
+        *parameters, shape, size = args
+        if size or np.ndim(shape) > 1:
+            raise InputError(f"{self.name} has no batch axes. Use pm.draw(variable, draws=...).")
+        return self.draw(rng, tuple(shape), *parameters)
+
+    def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> list[Tensor]:
+        return [dist_params[-1][axis] for axis in range(self.ndim_supp)]
+
+
+def tensor(value: Tensor, name: str, ndims: Sequence[int], dtype: str | None = "float64") -> Tensor:
+    """A PyTensor variable with one of the allowed numbers of axes. One given stays itself."""
+    if not isinstance(value, Variable):
+        value = pt.constant(np.array(real_array(value, name, DIMS.get(name, ())), dtype, order="C"))
+    if value.ndim not in ndims:
+        raise InputError(
+            f"{name} has {value.ndim} axes. Pass an array with {' or '.join(map(str, ndims))}."
+        )
+    return value
+
+
+def make_variable(
+    op: type[WholeRV],
+    parameters: Sequence[Tensor],
+    axes: str,
+    shape: Sequence[Tensor] | None,
+    options: dict[str, Any],
+) -> Tensor:
+    """The variable of `op`, whose draws have the comma-separated `axes`."""
+    ndim = len(axes.split(","))
+    if shape is None or np.isscalar(shape) or len(tuple(shape)) != ndim or options.pop("size", None):
+        raise InputError(
+            f"{op._print_name[0]} is one array with axes ({axes}). Give it these as dims= or shape=."
+        )
+    inputs = [*parameters, pt.stack([pt.as_tensor(size).astype("int64") for size in shape])]
+    cores = [",".join(f"d{i}_{a}" for a in range(value.ndim)) for i, value in enumerate(inputs)]
+    signature = f"({'),('.join(cores)})->({axes.replace(' ', '')})"
+    with_rng = options.pop("return_next_rng", False)
+    rng = options.pop("rng", None) or pt.random.shared_rng(seed=None)
+    if options:
+        raise InputError(f"{op._print_name[0]} takes no {', '.join(options)}. Leave it out.")
+    next_rng, variable = op(signature=signature)(*inputs, rng=rng, return_next_rng=True)
+    return (next_rng, variable) if with_rng else variable

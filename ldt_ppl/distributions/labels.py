@@ -1,0 +1,122 @@
+"""The Potts distribution of a label image."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import Discrete
+from pytensor.graph.traversal import ancestors, explicit_graph_inputs
+from pytensor.tensor.random.op import RandomVariable
+
+from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
+from ldt_ppl.errors import InputError, UnsupportedModelError
+from ldt_ppl.kernels import potts
+from ldt_ppl.records.checks import MAX_LAYERS
+from ldt_ppl.records.grid import OFFSETS
+from ldt_ppl.records.prior import count_directions
+
+_FIRST = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
+
+
+def field_of(
+    weights: np.ndarray, coupling: np.ndarray, mask: np.ndarray, shape: tuple[int, ...]
+) -> potts.Field:
+    """The kernels' form of a Potts variable's inputs. Four neighbours have no diagonal edges."""
+    if len(weights) > MAX_LAYERS or not ((weights > 0).all() and np.isfinite(weights).all()):
+        raise InputError(f"Potts needs one weight above 0 for each of at most {MAX_LAYERS} layers.")
+    if not ((coupling >= 0).all() and np.isfinite(coupling).all()):
+        raise InputError("Potts has a negative or infinite coupling. Pass a number of 0 or more.")
+    if coupling.shape[1:] not in ((), shape) or mask.shape not in ((), shape):
+        raise InputError(f"Potts needs a coupling and a mask that suit its shape, {shape}.")
+    coupling = coupling if coupling.ndim == 3 else coupling[:, None, None]
+    inside = np.broadcast_to(mask == 0, shape)
+    return potts.make_field(weights, coupling if coupling[2:].any() else coupling[:2], inside)
+
+
+def require_constants(*inputs: Tensor) -> None:
+    """Refuse weights or a coupling that depend on a random variable, or on its value."""
+    random = any(v.owner and isinstance(v.owner.op, RandomVariable) for v in ancestors(inputs))
+    if random or list(explicit_graph_inputs(inputs)):
+        raise UnsupportedModelError(
+            "The coupling or the weights of a Potts variable are random. Its normaliser depends on "
+            "them and is intractable, so the posterior would be wrong. Make them constants; "
+            "LabelPrior.from_labels estimates them."
+        )
+
+
+class PottsRV(WholeRV):
+    name = "ldt_potts"
+    dtype = "int8"
+    parameters = ("weights", "coupling", "mask")
+    _print_name = ("Potts", r"\operatorname{Potts}")
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
+        weights, coupling, mask = args
+        return potts.draw_prior(field_of(weights, coupling, mask, shape), rng).reshape(shape)
+
+
+class Potts(Discrete):
+    """A (row, col) image of labels, with the prior of (2)-(3). Give it `dims` or `shape`.
+
+    The logp lacks its constant, so `weights` and `coupling` cannot be random. A draw is the end
+    of 100 Swendsen-Wang sweeps; at a strong coupling it is one flat layer.
+
+    Args:
+        weights: one number above 0 for each layer.
+        coupling: as in `LabelPrior`, one number or (direction, row, col).
+        neighbors: 4 or 8.
+        mask: (row, col), True for pixels that are left out. Their label is -1.
+    """
+
+    rv_type = PottsRV
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        weights: Tensor,
+        coupling: Tensor = 1.0,
+        *,
+        neighbors: int = 4,
+        mask: Tensor = None,
+        shape: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        directions = count_directions(neighbors)
+        coupling = tensor(coupling, "coupling", (0, 3))
+        if coupling.ndim and coupling.type.shape[0] not in (None, directions):
+            raise InputError(f"{neighbors} neighbors need a coupling with {directions} directions.")
+        edges = pt.stack([coupling] * directions) if coupling.ndim == 0 else coupling
+        edges = pt.specify_shape(edges, (directions, ...))
+        inputs = [
+            tensor(weights, "weights", (1,)),
+            edges if directions == 4 else pt.concatenate([edges, pt.zeros_like(edges)]),
+            tensor(False if mask is None else mask, "mask", (0, 2), "bool"),
+        ]
+        return make_variable(PottsRV, inputs, "row, col", shape, kwargs)
+
+    def support_point(
+        rv: Tensor, size: Tensor, weights: Tensor, coupling: Tensor, mask: Tensor, shape: Tensor
+    ) -> Tensor:
+        """The layers interleaved, so that each starts with a share of every region."""
+        mixed = (pt.arange(shape[0])[:, None] + pt.arange(shape[1])) % weights.shape[0]
+        return pt.where(mask, -1, mixed).astype("int8")
+
+    def logp(
+        value: Tensor, weights: Tensor, coupling: Tensor, mask: Tensor, shape: Tensor
+    ) -> Tensor:
+        require_constants(weights, coupling, mask)
+        k, inside = weights.shape[0], value >= 0
+        total = (pt.log(weights / weights.sum())[pt.clip(value, 0, k - 1)] * inside).sum()
+        for direction, (down, right) in enumerate(OFFSETS):
+            here, there = (_FIRST[down], _FIRST[right]), (_FIRST[-down], _FIRST[-right])
+            cut = pt.neq(value[here], value[there]) & inside[here] & inside[there]
+            beta = coupling[direction]
+            total -= (cut * (beta[here] if beta.ndim else beta)).sum()
+        valid = pt.where(mask, pt.eq(value, -1), inside & (value < k)).all()
+        return check_parameters(
+            pt.where(valid, total, -np.inf),
+            (weights > 0).all(),
+            (coupling >= 0).all(),
+            msg="weights > 0, coupling >= 0",
+        )

@@ -1,0 +1,117 @@
+"""Distributions of state paths: x₁ ~ N(μ, S) and xₜ₊₁ ~ N(A xₜ, Q)."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Continuous
+
+from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
+from ldt_ppl.kernels.dynamics import Dynamics, simulate
+from ldt_ppl.records.params import DIMS
+
+DYNAMICS = ("transition", "state_cov", "initial_mean", "initial_cov")
+
+
+def dynamics_tensors(*values: Tensor) -> list[Tensor]:
+    return [tensor(v, name, (len(DIMS[name]),)) for v, name in zip(values, DYNAMICS, strict=True)]
+
+
+def _normal_logp(errors: Tensor, cov: Tensor, layers: Any) -> Tensor:
+    """(path, time, state) errors, each path with the covariance of its layer."""
+    lower = pt.linalg.cholesky(cov)
+    root = pt.linalg.solve_triangular(lower, pt.eye(cov.shape[-1]), lower=True, b_ndim=2)
+    log_sd = pt.log(pt.diagonal(lower, axis1=1, axis2=2)) + 0.5 * np.log(2 * np.pi)
+    return -0.5 * ((errors @ root[layers].mT) ** 2).sum() - errors.shape[1] * log_sd[layers].sum()
+
+
+def _paths_logp(x: Tensor, layers: Any, a: Tensor, q: Tensor, mu: Tensor, s: Tensor) -> Tensor:
+    first = _normal_logp(x[:, :1] - mu[layers][:, None], s, layers)
+    return first + _normal_logp(x[:, 1:] - x[:, :-1] @ a[layers].mT, q, layers)
+
+
+class StatePathsRV(WholeRV):
+    name = "ldt_state_paths"
+    dtype = "float64"
+    parameters = DYNAMICS
+    _print_name = ("StatePaths", r"\operatorname{StatePaths}")
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
+        return simulate(Dynamics(*args), rng.standard_normal(shape))
+
+
+class StatePaths(Continuous):
+    """One state path per layer, (layer, time, state). Give it `dims` or `shape`.
+
+    The arguments are those of `Params`. Any of them may be a random variable.
+    """
+
+    rv_type = StatePathsRV
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        transition: Tensor,
+        state_cov: Tensor,
+        initial_mean: Tensor,
+        initial_cov: Tensor,
+        *,
+        shape: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        inputs = dynamics_tensors(transition, state_cov, initial_mean, initial_cov)
+        return make_variable(StatePathsRV, inputs, "layer, time, state", shape, kwargs)
+
+    def support_point(rv: Tensor, size: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.zeros([inputs[-1][axis] for axis in range(3)])
+
+    def logp(value: Tensor, *inputs: Tensor) -> Tensor:
+        return _paths_logp(value, slice(None), *inputs[:4])
+
+
+def draw_pixel_states(
+    rng: np.random.Generator, labels: np.ndarray, dynamics: Dynamics, frames: int
+) -> np.ndarray:
+    noise = rng.standard_normal((labels.size, frames, dynamics.transition.shape[-1]))
+    paths = simulate(dynamics.take(np.maximum(labels.ravel(), 0)), noise)
+    return paths.reshape(*labels.shape, *noise.shape[1:])
+
+
+class PixelStatesRV(WholeRV):
+    name = "ldt_pixel_states"
+    dtype = "float64"
+    parameters = ("labels", *DYNAMICS)
+    _print_name = ("PixelStates", r"\operatorname{PixelStates}")
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
+        return draw_pixel_states(rng, args[0], Dynamics(*args[1:]), shape[2])
+
+
+class PixelStates(Continuous):
+    """The ALDT's states, (row, col, time, state): a path for each pixel, with the dynamics of its
+    layer. A pixel that is left out follows layer 0. Give it `dims` or `shape`."""
+
+    rv_type = PixelStatesRV
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        labels: Tensor,
+        transition: Tensor,
+        state_cov: Tensor,
+        initial_mean: Tensor,
+        initial_cov: Tensor,
+        *,
+        shape: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        dynamics = dynamics_tensors(transition, state_cov, initial_mean, initial_cov)
+        inputs = [tensor(labels, "labels", (2,), "int8"), *dynamics]
+        return make_variable(PixelStatesRV, inputs, "row, col, time, state", shape, kwargs)
+
+    def support_point(rv: Tensor, size: Tensor, *inputs: Tensor) -> Tensor:
+        return pt.zeros([inputs[-1][axis] for axis in range(4)])
+
+    def logp(value: Tensor, labels: Tensor, *inputs: Tensor) -> Tensor:
+        paths = value.reshape((-1, value.shape[2], value.shape[3]))
+        return _paths_logp(paths, pt.clip(labels.ravel(), 0, inputs[0].shape[0] - 1), *inputs[:4])

@@ -1,0 +1,121 @@
+"""Find a layered dynamic texture in a PyMC model, and refuse one that the steps would get wrong.
+
+The steps draw from exact conditionals. Those hold only if the labels, states, scales and
+loadings reach the rest of the model through our own distributions and nothing else.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pymc as pm
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.traversal import ancestors
+
+from ldt_ppl.distributions.base import Tensor, WholeRV
+from ldt_ppl.distributions.labels import PottsRV, require_constants
+from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
+from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
+from ldt_ppl.distributions.video import VideoRV
+from ldt_ppl.errors import UnsupportedModelError
+
+ROLES = {
+    "labels": (PottsRV,),
+    "states": (StatePathsRV, PixelStatesRV),
+    "scales": (PixelScalesRV,),
+    "loadings": (PixelLoadingsRV,),
+}
+
+
+@dataclass(frozen=True)
+class Texture:
+    """One observed video and the variables behind it."""
+
+    op: VideoRV
+    inputs: dict[str, Tensor]  # every parameter by name, and "frames", in terms of value variables
+    free: dict[str, str]  # for each role that is ours to draw, its name in a point
+
+
+def _origin(variable: Tensor) -> Tensor:
+    """Look through the view that a Deterministic puts on a variable."""
+    while variable.owner and isinstance(variable.owner.op, ViewOp):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def _parameters(rv: Tensor) -> dict[str, Tensor]:
+    op = rv.owner.op
+    return dict(zip(op.parameters, map(_origin, op.dist_params(rv.owner)), strict=False))
+
+
+def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
+    """The texture that the given free random variables belong to."""
+    names = ", ".join(repr(rv.name) for rv in variables)
+    videos = [
+        rv
+        for rv in model.observed_RVs
+        if isinstance(rv.owner.op, VideoRV) and set(variables) <= set(_parameters(rv).values())
+    ]
+    if not videos:
+        raise UnsupportedModelError(
+            f"No one observed video takes {names} directly. Pass them, unchanged, to a "
+            "LayeredVideo, HierarchicalVideo or MarginalVideo with observed=. With several "
+            "videos, give each its own steps; for draws without data, use pm.draw."
+        )
+    video = videos[0]
+    inputs = _parameters(video)
+    ours = {
+        role: rv
+        for role, kinds in ROLES.items()
+        if (rv := inputs.get(role)) in model.basic_RVs and isinstance(rv.owner.op, kinds)
+    }
+    free = {role: rv for role, rv in ours.items() if rv in model.free_RVs}
+    if "labels" in ours:
+        require_constants(*_parameters(ours["labels"]).values())
+    for rv in ours.values():
+        for name, parameter in _parameters(rv).items():
+            if inputs.setdefault(name, parameter) is not parameter:
+                raise UnsupportedModelError(
+                    f"{rv.name!r} and {video.name!r} have different {name}. Pass both the same."
+                )
+    _check_block(model, inputs, free)
+    _check_children(model, [video, *ours.values()], free)
+    inputs["frames"] = video
+    values = model.replace_rvs_by_values(list(inputs.values()))
+    in_point = {role: model.rvs_to_values[rv].name for role, rv in free.items()}
+    return Texture(video.owner.op, dict(zip(inputs, values, strict=True)), in_point)
+
+
+def _check_block(model: pm.Model, inputs: dict[str, Tensor], free: dict[str, Tensor]) -> None:
+    """What is drawn at once with the labels must be there to draw, as it is."""
+    if "scales" in inputs and not {"scales", "loadings"} <= free.keys():
+        raise UnsupportedModelError(
+            "The steps integrate out the scales and loadings of a HierarchicalVideo. Make them "
+            "free PixelScales and PixelLoadings variables; with known loadings, use LayeredVideo."
+        )
+    if "states" in inputs and inputs["states"].ndim == 4 and "states" not in free:
+        raise UnsupportedModelError(
+            "The step integrates out the states of each pixel. Make them a free PixelStates."
+        )
+    for rv in free.values():
+        if model.rvs_to_transforms[rv] is not None:
+            raise UnsupportedModelError(f"{rv.name!r} has a transform. Declare it without one.")
+    for rv in model.basic_RVs:
+        if isinstance(rv.owner.op, WholeRV) and model.rvs_to_total_sizes.get(rv) is not None:
+            raise UnsupportedModelError(f"{rv.name!r} has a total_size. Declare it without one.")
+
+
+def _check_children(model: pm.Model, members: list[Tensor], free: dict[str, Tensor]) -> None:
+    for child in [*model.basic_RVs, *model.potentials]:
+        if child in members:
+            parents = [v for name, v in _parameters(child).items() if v is not free.get(name)]
+        else:
+            parents = child.owner.inputs if child in model.basic_RVs else [child]
+        if child in model.observed_RVs:
+            parents = [*parents, model.rvs_to_values[child]]
+        for parent in set(ancestors(parents, blockers=model.basic_RVs)) & set(free.values()):
+            kind = "Potential" if child in model.potentials else "variable"
+            raise UnsupportedModelError(
+                f"The {kind} {child.name!r} depends on {parent.name!r} in a way that the blocked "
+                "Gibbs steps don't account for, so their draws would be wrong. Remove that "
+                "dependence, or make it a Deterministic if you only want to record it."
+            )

@@ -1,0 +1,169 @@
+"""The two step methods. `pm.sample` picks them by itself once this module is imported."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+
+from ldt_ppl.distributions.base import Tensor
+from ldt_ppl.distributions.labels import PottsRV
+from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
+from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
+from ldt_ppl.errors import UnsupportedModelError
+from ldt_ppl.kernels import potts
+from ldt_ppl.kernels.threads import serial_blas
+from ldt_ppl.records.checks import one_of
+from ldt_ppl.steps.conditionals import conditionals_for
+from ldt_ppl.steps.graph import find_texture
+from ldt_ppl.steps.reader import Point
+
+type Stats = dict[str, Any]
+
+LABEL_UPDATES = {"site": (potts.site_sweep,), "cluster": (potts.cluster_sweep, potts.site_sweep)}
+SETTLING_STEPS = 20
+
+
+class _GibbsStep(BlockedStep):
+    default_tune_steps = 200
+    _state_class = StepMethodState
+    _draws: ClassVar[tuple[type, ...]]
+
+    def __init__(
+        self,
+        vars: Sequence[Tensor] | Tensor = None,
+        *,
+        model: pm.Model | None = None,
+        rng: Any = None,
+        initial_point: Point | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        blocked: bool = True,
+    ) -> None:
+        model = pm.modelcontext(model)
+        if vars is None:
+            vars = [rv for rv in model.free_RVs if self.competence(rv, False) is Competence.IDEAL]
+        self.vars = get_value_vars_from_user_vars(vars, model)
+        self.var_names = [str(value.name) for value in self.vars]
+        variables = [model.values_to_rvs[value] for value in self.vars]
+        if not variables or not all(isinstance(rv.owner.op, self._draws) for rv in variables):
+            kinds = ", ".join(kind.__name__.removesuffix("RV") for kind in self._draws)
+            raise UnsupportedModelError(
+                f"{type(self).__name__} was given {self.var_names}. It draws only {kinds}."
+            )
+        texture = find_texture(model, variables)
+        self._model = conditionals_for(texture)
+        self.rng = get_random_generator(rng)
+        self._checked = False
+
+    @classmethod
+    def competence(cls, var: Tensor, has_grad: bool) -> Competence:  # type: ignore[override]
+        ours = var.owner and isinstance(var.owner.op, cls._draws)
+        return Competence.IDEAL if ours else Competence.INCOMPATIBLE
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self._model.reset()
+        self._checked = False
+
+    def step(self, point: Point) -> tuple[Point, list[Stats]]:
+        if not self._checked:
+            self._model.check(point)
+            self._checked = True
+        with serial_blas():
+            drawn, stats = self._draw(point)
+        names = self._model.free
+        new = {names[role]: x.reshape(point[names[role]].shape) for role, x in drawn.items()}
+        return point | new, [stats]
+
+    def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
+        raise NotImplementedError
+
+
+class FFBS(_GibbsStep):
+    """Draws all `StatePaths` at once, given the labels and the video: (15)-(21).
+
+    In the hierarchical model, pixel i has weight 1/sᵢ, and a Metropolis move then turns states
+    and loadings together, (X, C) → (XR, CR⁻ᵀ), which neither conditional can do alone.
+    """
+
+    name = "ffbs"
+    _draws = (StatePathsRV,)
+
+    def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
+        return self._model.draw_states(point, self.rng), {}
+
+
+@dataclass_state
+class _MRFState(StepMethodState):
+    _held: int
+
+
+class MRF(_GibbsStep):
+    """Draws the `Potts` labels, pixel by pixel, given their neighbours: (11)-(14) and (53).
+
+    `PixelScales` and `PixelLoadings`, or `PixelStates`, belong to the same block. They are
+    integrated out while the labels are drawn, and then drawn from their exact conditional.
+
+    For the first quarter of tuning, up to 20 steps, the labels stay where they started while the
+    states settle around them. Otherwise states that fit nothing yet would erase a good start.
+
+    Args:
+        label_update: "site", or "cluster" for a Swendsen-Wang sweep before each such sweep. With
+            `pm.sample`, pass it as `mrf={"label_update": "cluster"}`.
+    """
+
+    name = "mrf"
+    _draws = (PottsRV, PixelScalesRV, PixelLoadingsRV, PixelStatesRV)
+    _state_class = _MRFState
+
+    def __init__(self, vars: Any = None, *, label_update: str = "site", **kwargs: Any) -> None:
+        super().__init__(vars, **kwargs)
+        self._sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
+        self._held = 0
+        free = self._model.free
+        block = [free[role] for role in ("labels", *self._model.with_labels) if role in free]
+        if set(block) != set(self.var_names):
+            raise UnsupportedModelError(
+                f"{block} are valid only as one block, but MRF was given {self.var_names}. "
+                "Give it all of them, or let pm.sample assign the steps."
+            )
+        stats: dict[str, type] = {}
+        if "labels" in free:
+            n_layers = len(self._model.read("weights", {}))
+            self._sizes = [f"layer_size_{rank}" for rank in range(n_layers)]
+            stats = dict.fromkeys(["log_joint", "data_log_likelihood"], np.float64)
+            stats |= dict.fromkeys(["border_length", "flips", *self._sizes], np.int64)
+        self.stats_dtypes = [stats]
+        self.stats_dtypes_shapes = {name: (dtype, []) for name, dtype in stats.items()}
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self._held = min(tune // 4, SETTLING_STEPS)
+
+    def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
+        model = self._model
+        table, follow = model.label_table(point)
+        labels = before = model.labels(point)
+        if "labels" not in model.free:
+            return follow(labels, self.rng), {}
+        field = model.field(point)
+        for sweep in () if self._held else self._sweeps:
+            labels = sweep(field, table, labels, self.rng)
+        self._held = max(self._held - 1, 0)
+        cols = point[model.free["labels"]].shape[1]
+        likelihood, prior, border, sizes = potts.describe(field, table, labels, cols)
+        stats = {
+            "log_joint": likelihood + prior + model.state_log_prior(point),
+            "data_log_likelihood": likelihood,
+            "border_length": border,
+            "flips": np.count_nonzero(labels != before),
+            **dict(zip(self._sizes, np.sort(sizes)[::-1], strict=True)),
+        }
+        return {"labels": labels, **follow(labels, self.rng)}, stats
+
+
+STEP_METHODS.extend([FFBS, MRF])
