@@ -1,0 +1,1 @@
+"""Functions of a fit or its labels: synthesis, scoring, diagnostics and plots."""
