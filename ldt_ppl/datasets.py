@@ -122,7 +122,7 @@ def _by_rank(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _smooth_regions(n_layers: int, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-    """Cut the frame in two along a gently curved line, then each part, until K equal ones remain."""
+    """Cut the frame along a gently curved line, then each part, until K equal ones remain."""
     grid = np.indices(shape) / max(shape)
     labels = np.zeros(shape, dtype=np.int8)
     todo = [(0, n_layers)]

@@ -1,0 +1,76 @@
+"""A small, complete copy of the video, in units that don't depend on its gain or offset."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ldt_ppl.records.footage import Footage
+
+MAX_PIXELS = 20_000
+MAX_VALUES = 2_400_000  # per channel; a longer clip is sampled in stretches
+STRETCH = 60
+
+
+@dataclass(frozen=True)
+class Sketch:
+    series: np.ndarray  # (row, col, channel, time) float32, centred, with the gaps filled
+    level: np.ndarray  # (row, col, channel): the mean over time
+    seen: np.ndarray  # (row, col) bool: the pixel has values of its own
+    step: int  # each pixel is the mean of step × step of the video's
+
+
+def make_sketch(footage: Footage) -> Sketch:
+    step = 1
+    while _shrink(footage.inside, step).astype(bool).sum() > MAX_PIXELS:
+        step += 1
+    rows, cols = footage.inside.shape
+    mean = footage.pixel_mean.reshape(rows, cols, -1)
+    inside = footage.inside[..., None]
+    unit = np.sqrt(footage.variance)
+    area = _shrink(inside, step)
+    level = _shrink(np.where(inside, mean - mean[footage.inside].mean(axis=0), 0), step)
+    level /= unit * np.maximum(area, 1)
+
+    times = _choose_frames(footage, MAX_VALUES // area.size)
+    series = np.empty((*level.shape, len(times)), dtype=np.float32)
+    for t, time in enumerate(times):
+        frame = footage.video[time].reshape(mean.shape) - mean
+        known = inside & ~np.isnan(frame)
+        count = _shrink(known, step)
+        total = _shrink(np.where(known, frame, 0), step)
+        series[..., t] = total / (unit * np.where(count > 0, count, np.nan))
+    seen = ~np.isnan(series).all(axis=(2, 3))
+    _fill_gaps(series)
+    series -= series.mean(axis=-1, keepdims=True)
+    if not seen.all():
+        level = level[*ndimage.distance_transform_edt(~seen, False, False, True)]
+    return Sketch(series, level, seen, step)
+
+
+def _shrink(image: np.ndarray, step: int) -> np.ndarray:
+    """Sums over blocks of step × step pixels."""
+    total = image[::step].astype(float)
+    for k in range(1, step):
+        total[: len(image[k::step])] += image[k::step]
+    return np.add.reduceat(total, np.arange(0, image.shape[1], step), axis=1)
+
+
+def _choose_frames(footage: Footage, most: int) -> np.ndarray:
+    """The frames that hold data or, if they are too many, evenly spread stretches of them."""
+    times = np.arange(footage.n_frames)
+    if footage.video.dtype.kind == "f":
+        times = times[[not np.isnan(frame[footage.inside]).all() for frame in footage.video]]
+    stretches = max(most // STRETCH, 2)
+    if len(times) <= max(most, stretches * STRETCH):
+        return times
+    starts = np.linspace(0, len(times) - STRETCH, stretches).astype(int)
+    return times[(starts[:, None] + np.arange(STRETCH)).ravel()]
+
+
+def _fill_gaps(series: np.ndarray) -> None:
+    time = np.arange(series.shape[-1])
+    flat = series.reshape(-1, len(time))
+    for i in np.flatnonzero(np.isnan(flat).any(axis=1)):
+        known = ~np.isnan(flat[i])
+        flat[i] = np.interp(time, time[known], flat[i, known]) if known.any() else 0
