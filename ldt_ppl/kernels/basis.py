@@ -35,7 +35,7 @@ def _walk(
 ) -> np.ndarray:
     """The log prior of the path is anchor·first - ½ Σ forms ∘ sums; of the loadings, -½ tr gram."""
     n = len(first)
-    state = np.empty((len(sums) + 3, n, n))  # the sums, the gram, the basis, and `first` as a column
+    state = np.empty((len(sums) + 3, n, n))  # the sums, the gram, the basis, `first` as a column
     state[:-3], state[-3], state[-2], state[-1] = sums, gram, np.eye(n), 0.0
     state[-1, :, 0] = first
     trial, current = state.copy(), -np.inf

@@ -173,7 +173,7 @@ class Collapsed:
         return self.noise_var[j] * transposed(roots) @ roots
 
     def draw(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Scales (N,) and loadings (M, n) given the labels; from the prior where nothing is seen."""
+        """Scales (N,) and loadings (M, n) given labels; from the prior where nothing is seen."""
         inside = labels >= 0
         rate = np.where(inside, self.rate[labels, np.arange(len(labels))], self.dof / 2)
         scales = rate / rng.standard_gamma(np.where(inside, self.shape, self.dof / 2))

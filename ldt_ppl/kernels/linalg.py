@@ -48,7 +48,7 @@ def _inverse_root(matrix: np.ndarray, ridge: float, lower: np.ndarray, root: np.
 
 @njit(cache=True, nogil=True)
 def inverse_roots(matrices: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each G of (B, n, n): the triangular W with WᵀW = (G + ridge·I)⁻¹, and log|G + ridge·I|."""
+    """For each G of (B, n, n): triangular W with WᵀW = (G + ridge·I)⁻¹, and log|G + ridge·I|."""
     roots = np.empty(matrices.shape)
     log_dets = np.empty(len(matrices))
     lower = np.empty(matrices.shape[1:])

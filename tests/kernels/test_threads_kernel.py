@@ -1,0 +1,67 @@
+import threading
+
+import numpy as np
+import pytest
+from kernel_cases import Case
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from ldt_ppl.kernels import hierarchical, layered, pixelwise, threads
+from ldt_ppl.kernels.dynamics import Paths
+
+
+def blas_threads():
+    return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+
+
+def everything(case):
+    series, paths = case.series, Paths(case.states)
+    collapsed = hierarchical.Collapsed(series, paths, case.noise_var, 4.0)
+    pixel_models = (series, case.dynamics, case.loadings, case.noise_var)
+    sums, *updates = pixelwise.sums_and_loadings(*pixel_models, case.probs, True)
+    noise = np.ones((series.n_pixels, case.frames, case.n))
+    labels = np.array([np.roll(case.labels, shift) for shift in range(4)])
+    states = np.array([case.states + shift for shift in range(4)])
+    return [
+        layered.table(series, paths, case.loadings, case.noise_var),
+        *layered.evidence(series, case.probs, case.loadings)[0],
+        *layered.maximize_from_draws(series, labels, states, None),
+        collapsed.table,
+        *collapsed.draw(case.labels, np.random.default_rng(0)),
+        *collapsed.expected_sums(case.probs),
+        pixelwise.table(*pixel_models),
+        pixelwise.draw_states(*pixel_models, case.labels, noise),
+        *sums,
+        *updates,
+    ]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_results_do_not_depend_on_the_number_of_threads(channels, monkeypatch):
+    monkeypatch.setattr(threads, "BLOCKS_PER_THREAD", 1)
+    case = Case("mixed", channels, frames=8, shape=(4, 3000 // channels))
+    results = []
+    for count in (1, 3):
+        with threadpool_limits(count, "blas"), threads.serial_blas():
+            results.append(everything(case))
+    for one, several in zip(*results, strict=True):
+        np.testing.assert_array_equal(one, several)
+
+
+def test_blocks_come_back_in_order_and_no_thread_is_left():
+    before = threading.active_count()
+    with threadpool_limits(2, "blas"):
+        limits = blas_threads()
+        results = list(threads.map_blocks(lambda part: (part, threading.get_ident()), 99, 2))
+        assert blas_threads() == limits
+    parts, workers = zip(*results, strict=True)
+    assert [i for part in parts for i in range(part.start, part.stop)] == list(range(99))
+    assert (threading.get_ident() in workers) == (min(limits, default=1) == 1)
+    assert threading.active_count() == before
+
+
+def test_an_error_in_a_block_gives_blas_its_threads_back():
+    with threadpool_limits(2, "blas"):
+        limits = blas_threads()
+        with pytest.raises(ZeroDivisionError):
+            threads.for_blocks(lambda part: 1 / (part.start - 40), 99, 2)
+        assert blas_threads() == limits
