@@ -1,0 +1,105 @@
+"""Write frames as an mp4 or a GIF to watch."""
+
+import os
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace
+from PIL import Image
+
+from ldt_ppl.errors import InputError, OutputError
+from ldt_ppl.files.atomic import replacing
+from ldt_ppl.records.checks import finite_array, positive_number
+from ldt_ppl.records.footage import video_array
+
+GIF_MAX_FPS = 50  # viewers slow a faster GIF down to 10 frames a second
+SMPTE_170M = 6  # FFmpeg's tag for the BT.601 matrix
+
+
+def check_video_path(path: str | os.PathLike[str]) -> None:
+    """Raise unless `write_video` can write there. Call it before the work of making the frames."""
+    target = Path(path)
+    if target.suffix.lower() not in (".mp4", ".gif"):
+        raise OutputError(f"Cannot write a video to {target}. End its name in .mp4 or .gif.")
+    if os.path.isdir(target):
+        raise OutputError(f"Cannot write {target}: it is a folder. Choose another name.")
+    if not os.path.isdir(target.parent):
+        raise OutputError(f"Cannot write {target}: no folder {target.parent} exists. Create it.")
+    if not os.access(target.parent, os.W_OK):
+        raise OutputError(f"Cannot write {target}: its folder is read-only. Choose another.")
+
+
+def write_video(
+    video: Any, path: str | os.PathLike[str], *, fps: float = 25.0, value_range: tuple[float, float]
+) -> None:
+    """Write (time, row, col[, channel]) frames in 8 bits, replacing the file only once it is whole.
+
+    `value_range` holds the values shown as black and as white. Those beyond it are clipped, and
+    NaN is black. Two channels are shown as red and green, and a fourth is dropped.
+    """
+    check_video_path(path)
+    array, limits = video_array(video), finite_array(value_range, "value_range")
+    if limits.shape != (2,) or limits[0] >= limits[1]:
+        raise InputError(f"value_range is {limits.tolist()}. Pass (low, high) with low below high.")
+    fps = positive_number(fps, "fps")
+    gif = Path(path).suffix.lower() == ".gif"
+    rate = Fraction(min(max(fps, 0.01), GIF_MAX_FPS if gif else 1000)).limit_denominator(1001)
+    rows, cols = array.shape[1:3]
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        try:
+            with av.open(file, "w", format="gif" if gif else "mp4") as container:
+                if gif:
+                    stream = container.add_stream("gif", rate)
+                    stream.pix_fmt = "pal8"
+                else:
+                    stream = container.add_stream("libx264", rate, options={"crf": "16"})
+                    # More players know 4:2:0, but it has no odd sizes.
+                    stream.pix_fmt = "yuv444p" if rows % 2 or cols % 2 else "yuv420p"
+                    stream.codec_context.colorspace = SMPTE_170M
+                stream.height, stream.width = rows, cols
+                frames = _indexed(array, limits) if gif else _yuv(array, limits, stream.pix_fmt)
+                for index, frame in enumerate(frames):
+                    frame.pts, frame.time_base = index, 1 / rate
+                    container.mux(stream.encode(frame))
+                container.mux(stream.encode())
+        except av.FFmpegError as error:
+            raise OSError(error.errno, f"{error.strerror} for {rows}×{cols} frames") from error
+
+
+def _rgb(frame: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    scaled = np.clip((np.atleast_3d(frame)[..., :3] - limits[0]) / np.ptp(limits), 0, 1)
+    rgb = np.zeros((*frame.shape[:2], 3), np.uint8)
+    rgb[..., : 2 if scaled.shape[2] == 2 else 3] = np.rint(255 * np.nan_to_num(scaled))
+    return rgb
+
+
+def _yuv(video: np.ndarray, limits: np.ndarray, layout: str) -> Iterator[av.VideoFrame]:
+    for frame in video:
+        yield av.VideoFrame.from_ndarray(_rgb(frame, limits), "rgb24").reformat(
+            format=layout, dst_colorspace=Colorspace.ITU601, dst_color_range=ColorRange.MPEG
+        )
+
+
+def _indexed(video: np.ndarray, limits: np.ndarray) -> Iterator[av.VideoFrame]:
+    """Frames that share one palette, without dither: either would flicker. Pillow's own GIF
+    writer is no use, as it merges equal frames."""
+    palette = np.full((256, 4), 255, np.uint8)  # alpha, red, green, blue
+    palette[:, 1:] = np.arange(256)[:, None]
+    colors = None
+    if video.ndim == 4 and video.shape[3] > 1:
+        sample = np.concatenate([_rgb(frame, limits) for frame in video[:: -(-len(video) // 16)]])
+        colors = Image.fromarray(sample).quantize(256)
+        used = np.reshape(colors.getpalette() or [], (-1, 3))
+        palette[: len(used), 1:] = used
+    for frame in video:
+        rgb = _rgb(frame, limits)
+        if colors is None:
+            indices = rgb[..., 0].copy()
+        else:
+            nearest = Image.fromarray(rgb).quantize(palette=colors, dither=Image.Dither.NONE)
+            indices = np.asarray(nearest)
+        yield av.VideoFrame.from_ndarray((indices, palette), "pal8")
