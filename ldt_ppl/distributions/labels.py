@@ -1,18 +1,21 @@
 """The Potts distribution of a label image."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type import TensorType
 
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError, UnsupportedModelError
 from ldt_ppl.kernels import potts
-from ldt_ppl.records.checks import MAX_LAYERS
+from ldt_ppl.records.checks import MAX_LAYERS, label_image
 from ldt_ppl.records.grid import OFFSETS
 from ldt_ppl.records.prior import count_directions
 
@@ -45,11 +48,25 @@ def require_constants(*inputs: Tensor) -> None:
         )
 
 
+def _filter_labels(shape: tuple[int | None, ...], value: Tensor, allow_convert: bool = True) -> Tensor:
+    if not isinstance(value, Variable):
+        value = label_image(value, "labels")
+    return TensorType("int8", shape).filter_variable(value, allow_convert)
+
+
 class PottsRV(WholeRV):
     name = "ldt_potts"
     dtype = "int8"
     parameters = ("weights", "coupling", "mask")
     _print_name = ("Potts", r"\operatorname{Potts}")
+
+    def make_node(self, rng: Any, size: Any, *dist_params: Tensor) -> Apply:
+        node = super().make_node(rng, size, *dist_params)
+        # pm.do and pm.observe pass labels through this method, which would refuse any but int8.
+        # A subclass of the type is no way out: PyTensor's backends look types up by class.
+        kind = node.outputs[1].type
+        kind.filter_variable = partial(_filter_labels, kind.shape)
+        return node
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         weights, coupling, mask = args

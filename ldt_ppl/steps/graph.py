@@ -11,7 +11,7 @@ import pymc as pm
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.traversal import ancestors
 
-from ldt_ppl.distributions.base import Tensor, WholeRV
+from ldt_ppl.distributions.base import Tensor
 from ldt_ppl.distributions.labels import PottsRV, require_constants
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
@@ -99,9 +99,6 @@ def _check_block(model: pm.Model, inputs: dict[str, Tensor], free: dict[str, Ten
     for rv in free.values():
         if model.rvs_to_transforms[rv] is not None:
             raise UnsupportedModelError(f"{rv.name!r} has a transform. Declare it without one.")
-    for rv in model.basic_RVs:
-        if isinstance(rv.owner.op, WholeRV) and model.rvs_to_total_sizes.get(rv) is not None:
-            raise UnsupportedModelError(f"{rv.name!r} has a total_size. Declare it without one.")
 
 
 def _check_children(model: pm.Model, members: list[Tensor], free: dict[str, Tensor]) -> None:

@@ -16,6 +16,7 @@ from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.errors import UnsupportedModelError
 from ldt_ppl.kernels import potts
+from ldt_ppl.kernels.stats import draw_stats, stat_dtypes
 from ldt_ppl.kernels.threads import serial_blas
 from ldt_ppl.records.checks import one_of
 from ldt_ppl.steps.conditionals import conditionals_for
@@ -131,12 +132,7 @@ class MRF(_GibbsStep):
                 f"{block} are valid only as one block, but MRF was given {self.var_names}. "
                 "Give it all of them, or let pm.sample assign the steps."
             )
-        stats: dict[str, type] = {}
-        if "labels" in free:
-            n_layers = len(self._model.read("weights", {}))
-            self._sizes = [f"layer_size_{rank}" for rank in range(n_layers)]
-            stats = dict.fromkeys(["log_joint", "data_log_likelihood"], np.float64)
-            stats |= dict.fromkeys(["border_length", "flips", *self._sizes], np.int64)
+        stats = stat_dtypes(len(self._model.read("weights", {}))) if "labels" in free else {}
         self.stats_dtypes = [stats]
         self.stats_dtypes_shapes = {name: (dtype, []) for name, dtype in stats.items()}
 
@@ -154,15 +150,7 @@ class MRF(_GibbsStep):
         for sweep in () if self._held else self._sweeps:
             labels = sweep(field, table, labels, self.rng)
         self._held = max(self._held - 1, 0)
-        cols = point[model.free["labels"]].shape[1]
-        likelihood, prior, border, sizes = potts.describe(field, table, labels, cols)
-        stats = {
-            "log_joint": likelihood + prior + model.state_log_prior(point),
-            "data_log_likelihood": likelihood,
-            "border_length": border,
-            "flips": np.count_nonzero(labels != before),
-            **dict(zip(self._sizes, np.sort(sizes)[::-1], strict=True)),
-        }
+        stats = draw_stats(field, table, labels, before, model.state_log_prior(point))
         return {"labels": labels, **follow(labels, self.rng)}, stats
 
 

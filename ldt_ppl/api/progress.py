@@ -1,0 +1,25 @@
+"""A progress bar that the EM loop reports to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ldt_ppl.inference.em import Report
+
+
+@contextmanager
+def reporting(shown: bool) -> Iterator[Report]:
+    """The bar is drawn on standard error if that is a terminal or a notebook, and then cleared."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    hidden = not (shown and (console.is_terminal or console.is_jupyter))
+    with Progress(*columns, console=console, transient=True, disable=hidden) as progress:
+        task = progress.add_task("", total=None)
+
+        def report(stage: str, done: int, total: int | None) -> None:
+            text = f"{stage} {done}" + (f"/{total}" if total else "") if done else stage
+            progress.update(task, description=text, completed=done, total=total)
+
+        yield report

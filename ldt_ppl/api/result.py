@@ -1,0 +1,5 @@
+from ldt_ppl.records.result import Result
+
+
+class Fit(Result):
+    pass

@@ -1,0 +1,133 @@
+"""The options of `fit`, checked against each other and against the video before any work."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ldt_ppl.errors import InputError
+from ldt_ppl.inference import defaults
+from ldt_ppl.inference.em import Limits
+from ldt_ppl.inference.families import Family
+from ldt_ppl.records.checks import MAX_LAYERS, label_image, one_of, whole_number
+from ldt_ppl.records.footage import Footage
+from ldt_ppl.records.memory import require_memory
+from ldt_ppl.records.params import FIELDS, Params, check_params
+from ldt_ppl.records.prior import LabelPrior, prior_arrays
+from ldt_ppl.records.result import Result
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to fit, and whatever the caller gave to start from."""
+
+    n_layers: int | None  # None is "auto"
+    state_dim: int
+    fixed: frozenset[str]
+    prior: LabelPrior | None
+    labels: np.ndarray | None = None
+    params: Params | None = None
+    states: np.ndarray | None = None
+
+
+def check_memory(
+    shape: tuple[int, ...], family: Family, n_layers: Any, state_dim: Any, limits: Limits
+) -> None:
+    """Refuse, from the shape alone, a fit whose largest arrays would not fit in memory."""
+    k = max(defaults.AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
+    n = defaults.STATE_DIMS[family.name] if state_dim is None else whole_number(state_dim, "state_dim")
+    k, n = min(k, MAX_LAYERS), min(n, shape[0])
+    frames, series, pixels = shape[0], float(np.prod(shape[1:])), float(shape[1] * shape[2])
+    per_series = 2.5 * frames + n * (5 * k if family.has_loadings else 2 * k + 3)
+    per_draw = 2 * pixels + 8 * k * frames * n
+    size = 8 * (series * per_series + pixels * (10 * k + 20) + 12 * k * frames * n * n)
+    require_memory(
+        size + limits.chains * limits.draws * per_draw,
+        f"Fitting {'×'.join(map(str, shape))} values",
+        "Read fewer frames or smaller ones (--frames, --max-side), or lower state_dim or draws.",
+    )
+
+
+def _is_auto(n_layers: Any) -> bool:
+    return isinstance(n_layers, str) and n_layers == "auto"
+
+
+def make_plan(
+    footage: Footage,
+    family: Family,
+    n_layers: Any,
+    state_dim: Any,
+    prior: LabelPrior | None,
+    init: Any,
+    fixed: Iterable[str],
+) -> Plan:
+    names = [fixed] if isinstance(fixed, str) else list(fixed or ())
+    held = frozenset(one_of(name, "A name in fixed", FIELDS) for name in names)
+    k = _layers(footage, n_layers, prior, init)
+    labels = params = states = None
+    if isinstance(init, Result):
+        labels = init.labels
+        if held or (init.model == family.name and state_dim in (None, init.params.state_dim)):
+            params = init.params
+        if np.array_equal(init.video, footage.video, equal_nan=True):
+            prior = init.label_prior if prior is None else prior
+            if params is not None and init.states is not None and init.model == family.name:
+                states = np.array(init.states)
+    elif isinstance(init, Params):
+        params = init
+    else:
+        labels = init
+    if held and params is None:
+        raise InputError("fixed takes its values from init. Pass a Params or a Fit as init.")
+    if "loadings" in held and not family.has_loadings:
+        raise InputError(f"The {family.name} model draws its loadings. Take them out of fixed.")
+    if isinstance(init, Result | Params) and init.n_layers != k:
+        raise InputError(f"init has {init.n_layers} layers, but n_layers is {k}. Make them agree.")
+    if params is not None:
+        check_params(params, footage.frame_shape, family.has_loadings)
+    if labels is not None and k is not None:
+        labels = _start_labels(labels, footage, k, all_used=not isinstance(init, Result))
+    if prior is not None:
+        prior_arrays(prior, k or 1, footage.inside.shape)
+    return Plan(k, _state_dim(footage, family, state_dim, params), held, prior, labels, params, states)
+
+
+def _layers(footage: Footage, n_layers: Any, prior: Any, init: Any) -> int | None:
+    if _is_auto(n_layers):
+        if init is not None or getattr(prior, "weights", None) is not None:
+            raise InputError("init and prior weights settle the number of layers. Give n_layers.")
+        return None
+    k, pixels = whole_number(n_layers, "n_layers"), int(footage.inside.sum())
+    if k > pixels:
+        raise InputError(f"n_layers is {k}, but the video has {pixels} pixels. Ask for fewer layers.")
+    if k > MAX_LAYERS:
+        raise InputError(f"n_layers is {k}. Ask for at most {MAX_LAYERS}.")
+    return k
+
+
+def _start_labels(image: Any, footage: Footage, k: int, all_used: bool) -> np.ndarray:
+    labels = label_image(image, "init", k)
+    if labels.shape != footage.inside.shape:
+        raise InputError(
+            f"init has shape {labels.shape}. Pass labels the size of a frame, {footage.inside.shape}."
+        )
+    labels[~footage.inside] = -1
+    if all_used and (unused := np.setdiff1d(np.arange(k), labels)).size:
+        raise InputError(f"init has no pixel in layer {unused[0]}. Give each of {k} layers some.")
+    return labels
+
+
+def _state_dim(footage: Footage, family: Family, asked: Any, params: Params | None) -> int:
+    frames = int(footage.seen().reshape(footage.n_frames, -1).any(axis=1).sum())
+    n = max(min(defaults.STATE_DIMS[family.name], frames // 2), 1)
+    if params is not None:
+        n = params.state_dim
+        if asked not in (None, n):
+            raise InputError(f"state_dim is {asked}, but init has {n}. Leave state_dim out.")
+    elif asked is not None:
+        n = int(asked)
+    if frames < n + 2:
+        remedy = "Pass more frames" + (f", or a state_dim of at most {frames - 2}" * (frames > 2))
+        raise InputError(f"{frames} frames are too few for state_dim {n}: it needs {n + 2}. {remedy}.")
+    return n
