@@ -61,7 +61,9 @@ class _Inputs:
     def labels(self) -> Tensor:
         weights, coupling, mask = (self.data[name] for name in ("weights", "coupling", "mask"))
         neighbors = self.prior.neighbors
-        return Potts("labels", weights, coupling, neighbors=neighbors, mask=mask, dims=("row", "col"))
+        return Potts(
+            "labels", weights, coupling, neighbors=neighbors, mask=mask, dims=("row", "col")
+        )
 
     def paths(self) -> Tensor:
         return StatePaths("states", *self.dynamics, dims=("layer", "time", "state"))

@@ -58,7 +58,12 @@ def make_variable(
 ) -> Tensor:
     """The variable of `op`, whose draws have the comma-separated `axes`."""
     ndim = len(axes.split(","))
-    if shape is None or np.isscalar(shape) or len(tuple(shape)) != ndim or options.pop("size", None):
+    if (
+        shape is None
+        or np.isscalar(shape)
+        or len(tuple(shape)) != ndim
+        or options.pop("size", None)
+    ):
         raise InputError(
             f"{op._print_name[0]} is one array with axes ({axes}). Give it these as dims= or shape=."
         )

@@ -48,7 +48,9 @@ def require_constants(*inputs: Tensor) -> None:
         )
 
 
-def _filter_labels(shape: tuple[int | None, ...], value: Tensor, allow_convert: bool = True) -> Tensor:
+def _filter_labels(
+    shape: tuple[int | None, ...], value: Tensor, allow_convert: bool = True
+) -> Tensor:
     if not isinstance(value, Variable):
         value = label_image(value, "labels")
     return TensorType("int8", shape).filter_variable(value, allow_convert)

@@ -79,7 +79,9 @@ def _layers(labels: Tensor, noise_var: Tensor) -> Tensor:
 
 def _own_loadings(loadings: Tensor, z: Tensor) -> Tensor:
     """(pixel, channel, state): each pixel's loadings in its own layer."""
-    return loadings.reshape((loadings.shape[0], z.size, -1, loadings.shape[-1]))[z, pt.arange(z.size)]
+    return loadings.reshape((loadings.shape[0], z.size, -1, loadings.shape[-1]))[
+        z, pt.arange(z.size)
+    ]
 
 
 def _signal(z: Tensor, states: Tensor, c: Tensor) -> Tensor:

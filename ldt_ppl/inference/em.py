@@ -46,7 +46,9 @@ def has_converged(objectives: list[np.ndarray], enough: float) -> bool:
     recent = objectives[-2 * WINDOW :]
     means = np.array([values.mean() for values in recent])
     gain = means[WINDOW:].mean() - means[:WINDOW].mean()
-    error = np.sqrt(2 / WINDOW * np.mean([_standard_error(values) ** 2 for values in recent[WINDOW:]]))
+    error = np.sqrt(
+        2 / WINDOW * np.mean([_standard_error(values) ** 2 for values in recent[WINDOW:]])
+    )
     return bool(abs(gain) < max(WINDOW * enough, 2 * error))
 
 

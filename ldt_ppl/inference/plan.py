@@ -36,7 +36,11 @@ def check_memory(
 ) -> None:
     """Refuse, from the shape alone, a fit whose largest arrays would not fit in memory."""
     k = max(defaults.AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
-    n = defaults.STATE_DIMS[family.name] if state_dim is None else whole_number(state_dim, "state_dim")
+    n = (
+        defaults.STATE_DIMS[family.name]
+        if state_dim is None
+        else whole_number(state_dim, "state_dim")
+    )
     k, n = min(k, MAX_LAYERS), min(n, shape[0])
     frames, series, pixels = shape[0], float(np.prod(shape[1:])), float(shape[1] * shape[2])
     per_series = 2.5 * frames + n * (5 * k if family.has_loadings else 2 * k + 3)
@@ -90,7 +94,9 @@ def make_plan(
         labels = _start_labels(labels, footage, k, all_used=not isinstance(init, Result))
     if prior is not None:
         prior_arrays(prior, k or 1, footage.inside.shape)
-    return Plan(k, _state_dim(footage, family, state_dim, params), held, prior, labels, params, states)
+    return Plan(
+        k, _state_dim(footage, family, state_dim, params), held, prior, labels, params, states
+    )
 
 
 def _layers(footage: Footage, n_layers: Any, prior: Any, init: Any) -> int | None:
@@ -98,9 +104,15 @@ def _layers(footage: Footage, n_layers: Any, prior: Any, init: Any) -> int | Non
         if init is not None or getattr(prior, "weights", None) is not None:
             raise InputError("init and prior weights settle the number of layers. Give n_layers.")
         return None
+    return check_layers(n_layers, footage)
+
+
+def check_layers(n_layers: Any, footage: Footage) -> int:
     k, pixels = whole_number(n_layers, "n_layers"), int(footage.inside.sum())
     if k > pixels:
-        raise InputError(f"n_layers is {k}, but the video has {pixels} pixels. Ask for fewer layers.")
+        raise InputError(
+            f"n_layers is {k}, but the video has {pixels} pixels. Ask for fewer layers."
+        )
     if k > MAX_LAYERS:
         raise InputError(f"n_layers is {k}. Ask for at most {MAX_LAYERS}.")
     return k
@@ -129,5 +141,7 @@ def _state_dim(footage: Footage, family: Family, asked: Any, params: Params | No
         n = int(asked)
     if frames < n + 2:
         remedy = "Pass more frames" + (f", or a state_dim of at most {frames - 2}" * (frames > 2))
-        raise InputError(f"{frames} frames are too few for state_dim {n}: it needs {n + 2}. {remedy}.")
+        raise InputError(
+            f"{frames} frames are too few for state_dim {n}: it needs {n + 2}. {remedy}."
+        )
     return n

@@ -103,6 +103,8 @@ def _expand(problem: Problem, state: State, sums: hierarchical.PixelSums) -> Sta
     theta = replace(state.theta, dynamics=Dynamics(a, q, mu, s), noise_var=noise_var)
     assert state.paths is not None
     turn = basis[:, None]
-    covs = (None if c is None else turn @ c @ turn.mT for c in (state.paths.cov, state.paths.lag_cov))
+    covs = (
+        None if c is None else turn @ c @ turn.mT for c in (state.paths.cov, state.paths.lag_cov)
+    )
     entropy = state.entropy + problem.series.n_frames * np.linalg.slogdet(basis)[1].sum()
     return State(theta, state.probs, Paths(state.paths.mean @ basis.mT, *covs), entropy)

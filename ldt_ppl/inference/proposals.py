@@ -22,7 +22,9 @@ def find_labels(
     """Starting labels, their number of layers and, if that was left open, the criterion's values."""
     candidates = [n_layers] if n_layers else list(defaults.AUTO_LAYERS[: footage.inside.sum()])
     survey, seed = search.survey(footage, rng), int(rng.integers(2**63))
-    layers, restarts = zip(*((k, i) for k in candidates for i in range(search.RESTARTS)), strict=True)
+    layers, restarts = zip(
+        *((k, i) for k in candidates for i in range(search.RESTARTS)), strict=True
+    )
     jobs = ([survey] * len(layers), layers, [seed] * len(layers), restarts)
     best: dict[int, search.Proposal] = {}
     for k, found in zip(layers, (executor.map if executor else map)(_propose, *jobs), strict=True):

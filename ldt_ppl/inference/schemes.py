@@ -118,7 +118,9 @@ class Variational(Scheme):
     def expect(self, state: State, rng: np.random.Generator | None = None) -> Step:
         field = self.problem.field
         table, update = self.family.mean_field(self.problem, state)
-        probs = potts.mean_field_sweep(field, table, potts.mean_field_sweep(field, table, state.probs))
+        probs = potts.mean_field_sweep(
+            field, table, potts.mean_field_sweep(field, table, state.probs)
+        )
         bound = np.vdot(probs, table) + potts.expected_log_prior(field, probs) + entr(probs).sum()
         bound += _state_log_prior(state) + state.entropy
         return Step(*update(probs), np.array([bound]))

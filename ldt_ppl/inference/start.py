@@ -105,7 +105,9 @@ def settle(family: Family, problem: Problem, state: State, learn: bool) -> State
         if learn:
             state = maximize(problem, state, stats)
     if (blank := problem.field.inside & ~state.probs.any(axis=0)).any():
-        state = replace(state, probs=np.where(blank, _likeliest(family, problem, state), state.probs))
+        state = replace(
+            state, probs=np.where(blank, _likeliest(family, problem, state), state.probs)
+        )
     return state
 
 

@@ -31,7 +31,9 @@ def estimate(images: list[np.ndarray], directions: int) -> tuple[float, np.ndarr
             f"labels uses the layers {used.tolist()}. Pass images that use two or more layers, "
             "numbered from 0 without gaps."
         )
-    pixels = [np.column_stack([z[z >= 0], _neighbor_counts(z, k, directions)[z >= 0]]) for z in images]
+    pixels = [
+        np.column_stack([z[z >= 0], _neighbor_counts(z, k, directions)[z >= 0]]) for z in images
+    ]
     patterns, times = np.unique(np.concatenate(pixels), axis=0, return_counts=True)
     chosen, counts = np.eye(k)[patterns[:, 0]], patterns[:, 1:]
 

@@ -183,7 +183,9 @@ class Hierarchical(Conditionals):
         evidence, gram = layered.evidence(series, weights, [loadings] * k)
         states = self._ffbs(point, evidence, rng)
         layers = hierarchical.series_layers(series, labels)
-        bases = basis.draw_bases(dyn, states, gram, np.bincount(layers + 1, minlength=k + 1)[1:], rng)
+        bases = basis.draw_bases(
+            dyn, states, gram, np.bincount(layers + 1, minlength=k + 1)[1:], rng
+        )
         return {
             "states": states @ bases.mT,
             "loadings": hierarchical.by_layer(loadings, layers, np.linalg.inv(bases)),
