@@ -205,7 +205,7 @@ def table_likelihood(table):
 
 
 def ldt_log_likelihood(labels, video, dynamics, loadings, noise_var):
-    """log p(y | z) of the LDT, with the paths integrated out. Loadings are (K, row, col, ..., n)."""
+    """log p(y | z) of the LDT, paths integrated out. Loadings are (K, row, col, ..., n)."""
     total = 0.0
     for j, model in enumerate(zip(*dynamics, strict=True)):
         y = video[:, labels == j].reshape(len(video), -1)

@@ -1,6 +1,6 @@
 """The prior of a state path, x₁ ~ N(μ, S) and xₜ₊₁ ~ N(A xₜ, Q), and its M-step."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -60,7 +60,8 @@ class PathSums(NamedTuple):
 
 def add_up[S: tuple](sums: Sequence[S]) -> S:
     """Add named tuples of arrays, field by field."""
-    return type(sums[0])(*(sum(field) for field in zip(*sums, strict=True)))
+    kind: Callable[..., S] = type(sums[0])
+    return kind(*(sum(field) for field in zip(*sums, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -145,8 +146,10 @@ def maximize(
 
     Q and S use the long forms of (60) and (67), which hold whether or not A and μ are at their
     maxima. `floors` bound their eigenvalues. The floor of S never lifts it above its last value,
-    so the update cannot lower the Q function. Layers that are not `occupied` stay as they were.
+    so the update cannot lower the Q function. Layers that are not `occupied`, or have next to no
+    paths in their sums, stay as they were.
     """
+    occupied = occupied & (sums.paths > 1e-12)
     sums = PathSums(*(field[occupied] for field in sums))
     a, q, mu, s = old.take(occupied).arrays()
     if "transition" not in fixed:

@@ -14,6 +14,7 @@ import numpy as np
 from numba import njit
 
 LANES = 32
+CEILING = 1e120  # on a state's variance: far above any data's, and its square is finite
 
 
 class Smoothed(NamedTuple):
@@ -72,6 +73,22 @@ def _products(left: np.ndarray, right: np.ndarray, out: np.ndarray, lower: bool)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
+def _rein_in(mean: np.ndarray, cov: np.ndarray, trace: np.ndarray) -> None:
+    """Under an unstable A, a lane that observes nothing would overflow, and 0·∞ is NaN."""
+    for p in range(LANES):
+        trace[p] = 0.0
+    for u in range(len(mean)):
+        for p in range(LANES):
+            trace[p] += cov[u, u, p]
+    for p in range(LANES):
+        if trace[p] > CEILING:
+            for u in range(len(mean)):
+                mean[u, p] *= np.sqrt(CEILING / trace[p])
+                for v in range(len(mean)):
+                    cov[u, v, p] *= CEILING / trace[p]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
 def _forward(model: tuple, data: tuple, kept: tuple, log_density: np.ndarray) -> None:
     """Filter one group of lanes. If `kept` has room for only two frames, they take turns."""
     a, q, mu, s, r = model
@@ -92,6 +109,7 @@ def _forward(model: tuple, data: tuple, kept: tuple, log_density: np.ndarray) ->
             for v in range(n):
                 for p in range(LANES):
                     cov[u, v, p] = cov[u, v, p] + q[u, v] if t else s[u, v]
+        _rein_in(mean, cov, spread)
         for d in range(channels):
             gain, weight, error = gains[at, d], inverse[at, d], errors[at, d]
             _apply(cov, c[d], pull)

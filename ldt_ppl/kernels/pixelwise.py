@@ -12,6 +12,7 @@ from ldt_ppl.kernels.series import Series
 from ldt_ppl.kernels.threads import for_blocks, map_blocks
 
 BLOCK = 8 * kalman.LANES
+STILL = 1e-12  # of the noise variance: values and signal below it are rounding error
 
 
 def block_of(
@@ -74,7 +75,11 @@ def sums_and_loadings(
     update_loadings: bool,
 ) -> tuple[PathSums, np.ndarray, np.ndarray]:
     """Smooth every pixel in every layer. Returns the sums (54), the loadings of (70), in which
-    the label probability cancels, and each layer's squared residuals at those loadings."""
+    the label probability cancels, and each layer's squared residuals at those loadings.
+
+    A still pixel, with values and loadings of zero, is left out of (54). Its likelihood does not
+    depend on the dynamics, and under an unstable A its states would swamp all the others.
+    """
     new = loadings.copy()
     n = new.shape[-1]
     probs = probs * (series.per_pixel(series.count) > 0)
@@ -83,14 +88,16 @@ def sums_and_loadings(
         model = layer_model(dynamics, noise_var, j)
         y, seen, c = block_of(series, new[j], pixels)
         smoothed = kalman.smooth(model, y, seen, c)
+        energy = np.vecdot(y, y)
+        moving = (energy + np.vecdot(c @ model[1], c)).sum(axis=1) > STILL * noise_var[j]
         x = smoothed.mean[:, None]
         grams = smoothed.covs[:, 4:] + transposed(x * seen[..., None]) @ x
         targets = y @ smoothed.mean
         if update_loadings:
             c[:] = solve_normal(grams.reshape(-1, n, n), targets.reshape(-1, n)).reshape(c.shape)
-        squares = np.vecdot(y, y) + np.vecdot(c, np.matvec(grams, c) - 2 * targets)
+        squares = energy + np.vecdot(c, np.matvec(grams, c) - 2 * targets)
         weights = probs[j, pixels]
-        return (*path_sums(model, smoothed, weights), weights @ squares.sum(axis=1))
+        return (*path_sums(model, smoothed, weights * moving), weights @ squares.sum(axis=1))
 
     def block(pixels: slice) -> tuple[PathSums, np.ndarray]:
         layers = [in_layer(pixels, j) for j in range(len(probs))]

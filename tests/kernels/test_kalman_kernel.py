@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from kernel_cases import Case, any_case, as_paths, assert_close, every_kind, seeded
 
-from ldt_ppl.kernels import kalman, pixelwise
+from ldt_ppl.kernels import dynamics, kalman, pixelwise
+from ldt_ppl.kernels.series import Series
 
 
 def parameters(case):
@@ -110,3 +111,43 @@ def test_loadings_are_a_numerical_maximum(gaps, channels):
         assert_close(loadings.reshape(case.pixel_loadings.shape)[j, i], best, atol=1e-5)
         expected[j] += case.probs[j, i] * oracles.expected_squares(y, best, path)
     assert_close(squares, expected)
+
+
+def unstable_with_a_still_pixel(frames):
+    """Pixel 0 is never seen, and pixel 1 never changes. Nothing holds back their states."""
+    case = Case("dead_pixels", frames=frames)
+    a = case.dynamics.transition
+    a *= 2.5 / np.abs(np.linalg.eigvals(a)).max(axis=1)[:, None, None]
+    case.video[:, 0, 1] = case.loadings[:, 1] = 0.0
+    case.series = Series.from_video(case.video, seen=~np.isnan(case.video))
+    return case
+
+
+def test_unstable_dynamics_do_not_overflow_where_nothing_is_observed():
+    case = unstable_with_a_still_pixel(1000)
+    table = pixelwise.table(*parameters(case))
+    assert all(np.isfinite(part).all() for part in kalman.smooth(*in_layer(case, 0)))
+    assert_close(table[:, 0], 0.0)
+    assert_close(table[:, 1], -500 * np.log(2 * np.pi * case.noise_var))
+    c, r = case.pixel_loadings[0, 2], case.noise_var[0]
+    densities = oracles.statsmodels_smoother(case.models[0], case.pixels[2], c, r)[-1]
+    assert_close(table[0, 2], densities.sum())
+
+
+@pytest.mark.parametrize("frames", [40, 1000])
+def test_a_still_pixel_has_no_say_in_the_dynamics(frames):
+    case = unstable_with_a_still_pixel(frames)
+    sums = pixelwise.sums_and_loadings(*parameters(case), case.probs, True)[0]
+    case.probs[:, 1] = 0.0
+    without = pixelwise.sums_and_loadings(*parameters(case), case.probs, True)[0]
+    for field, expected in zip(sums, without, strict=True):
+        assert_close(field, expected)
+
+
+def test_a_layer_of_still_pixels_keeps_its_dynamics():
+    case = unstable_with_a_still_pixel(40)
+    probs = np.array([np.arange(6) == 1, np.arange(6) != 1], dtype=float)
+    sums = pixelwise.sums_and_loadings(*parameters(case), probs, True)[0]
+    new = dynamics.maximize(case.dynamics, sums, (), np.ones(2, bool), (1e-9, 1e-9))
+    assert_close(new.state_cov[0], case.dynamics.state_cov[0])
+    assert np.isfinite(new.state_cov).all()
