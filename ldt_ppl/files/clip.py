@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 import av
@@ -19,6 +20,8 @@ type Frames = Generator[tuple[str, np.ndarray]]
 
 # What the decoders raise on bytes that they cannot follow.
 DECODER_ERRORS = (
+    ArithmeticError,
+    AssertionError,
     av.FFmpegError,
     BadZipFile,
     DecompressionBombError,
@@ -27,6 +30,8 @@ DECODER_ERRORS = (
     OSError,
     RuntimeError,
     SyntaxError,
+    TokenError,
+    TypeError,
     ValueError,
     struct.error,
     zlib.error,

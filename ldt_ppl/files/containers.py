@@ -4,6 +4,7 @@ FFmpeg stops quietly at such a cut, and frame counts prove nothing: whole files 
 """
 
 import os
+import re
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -45,9 +46,21 @@ def _matroska_end(file: BinaryIO) -> int:
     return end
 
 
+def _mpeg_end(file: BinaryIO) -> int:
+    """Only packets state a size. Sound can look like the start of one, so a packet that ends with
+    the file outweighs any that would run past it."""
+    size = file.seek(0, os.SEEK_END)
+    start = file.seek(max(0, size - 2**16 - 10))
+    tail = file.read().removesuffix(b"\0\0\1\xb9")
+    heads = re.finditer(rb"\x00\x00\x01[\xbb-\xef](..)", tail, re.DOTALL)
+    ends = [head.end() + int.from_bytes(head[1]) for head in heads]
+    return size if len(tail) in ends else start + max(ends, default=0)
+
+
 _ENDS: dict[str, Callable[[BinaryIO], int]] = {
     "avi": _avi_end,
     "mov": _mov_end,
+    "mpeg": _mpeg_end,
     "matroska": _matroska_end,
 }
 

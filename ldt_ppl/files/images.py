@@ -7,6 +7,7 @@ import av
 import numpy as np
 from natsort import natsorted, ns
 from PIL import ExifTags, Image
+from PIL.ImageFile import ImageFile
 
 from ldt_ppl.errors import VideoFileError
 from ldt_ppl.files.clip import Clip, Frames, decoding, select, truncated
@@ -16,7 +17,7 @@ from ldt_ppl.files.tiffs import TIFF_SUFFIXES, tiff_image
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm", ".pbm")
 
 
-def _pixels(path: Path, image: Image.Image) -> np.ndarray:
+def _pixels(path: Path, image: ImageFile) -> np.ndarray:
     """The current frame, upright, as grey or RGB. Alpha, if it has any, is the last channel."""
     deep_png = image.format == "PNG" and any(";16" in str(tile.args) for tile in image.tile)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)

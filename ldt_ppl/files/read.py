@@ -78,7 +78,7 @@ def _checked(frames: slice | None) -> slice:
         whole_number(frames.step, "The step of frames")
     if frames.stop is not None and 0 <= frames.stop <= (frames.start or 0):
         raise InputError(
-            f"frames {frames.start or 0}:{frames.stop} selects nothing. Put its end after its start."
+            f"frames {frames.start or 0}:{frames.stop} selects nothing. End it after its start."
         )
     return frames
 

@@ -28,7 +28,7 @@ def _open(path: Path) -> Iterator[TiffFile]:
         with path.open("rb") as file, TiffFile(file) as tiff:
             last = tiff.pages[-1]
             ends = np.add(last.dataoffsets, last.databytecounts)
-            file.seek(tiff.pages.next_page_offset)
+            file.seek(tiff.pages.next_page_offset or 0)
             (following,) = struct.unpack(tiff.tiff.offsetformat, file.read(tiff.tiff.offsetsize))
             if following or ends.max(initial=0) > tiff.filehandle.size:
                 raise truncated(path)
@@ -55,7 +55,8 @@ def _pixels(values: np.ndarray, page: TiffPage) -> np.ndarray:
 
 def _pages(tiff: TiffFile) -> list:
     """Without thumbnails."""
-    return [page for page in tiff.pages if not page.keyframe.is_reduced] or list(tiff.pages)
+    pages: list = list(tiff.pages)
+    return [page for page in pages if not page.keyframe.is_reduced] or pages
 
 
 def tiff_image(path: Path) -> np.ndarray:

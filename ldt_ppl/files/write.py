@@ -49,19 +49,19 @@ def write_video(
     gif = Path(path).suffix.lower() == ".gif"
     rate = Fraction(min(max(fps, 0.01), GIF_MAX_FPS if gif else 1000)).limit_denominator(1001)
     rows, cols = array.shape[1:3]
+    layout = "yuv444p" if rows % 2 or cols % 2 else "yuv420p"  # better known, but only even sizes
     with replacing(path) as scratch, scratch.open("wb") as file:
         try:
             with av.open(file, "w", format="gif" if gif else "mp4") as container:
                 if gif:
                     stream = container.add_stream("gif", rate)
-                    stream.pix_fmt = "pal8"
+                    stream.codec_context.pix_fmt = "pal8"
                 else:
                     stream = container.add_stream("libx264", rate, options={"crf": "16"})
-                    # More players know 4:2:0, but it has no odd sizes.
-                    stream.pix_fmt = "yuv444p" if rows % 2 or cols % 2 else "yuv420p"
+                    stream.codec_context.pix_fmt = layout
                     stream.codec_context.colorspace = SMPTE_170M
-                stream.height, stream.width = rows, cols
-                frames = _indexed(array, limits) if gif else _yuv(array, limits, stream.pix_fmt)
+                stream.codec_context.height, stream.codec_context.width = rows, cols
+                frames = _indexed(array, limits) if gif else _yuv(array, limits, layout)
                 for index, frame in enumerate(frames):
                     frame.pts, frame.time_base = index, 1 / rate
                     container.mux(stream.encode(frame))

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import xarray as xr
+from file_samples import assert_same, distance, noise, waves
+
+from ldt_ppl.errors import InputError, OutputError
+from ldt_ppl.files import write
+from ldt_ppl.files.read import read_video
+from ldt_ppl.files.write import check_video_path, write_video
+
+BYTES = (0, 255)
+both_formats = pytest.mark.parametrize("name", ["out.mp4", "out.gif"])
+
+
+@both_formats
+@pytest.mark.parametrize("color", [False, True])
+@pytest.mark.parametrize("shape", [(32, 48), (31, 48), (33, 47), (1, 1), (2, 2)])
+def test_size_count_and_content_survive(tmp_path, name, color, shape):
+    source = waves(shape=shape, color=color)
+    write_video(source, tmp_path / name, value_range=BYTES)
+    assert distance(read_video(tmp_path / name, color=color), source) < (5 if color else 2)
+    assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+@both_formats
+def test_equal_frames_are_all_kept(tmp_path, name):
+    source = waves(3).repeat(4, axis=0)
+    write_video(source, tmp_path / name, value_range=BYTES)
+    assert distance(read_video(tmp_path / name), source) < 2
+
+
+def test_a_grey_gif_is_exact(tmp_path):
+    write_video(noise(), tmp_path / "out.gif", value_range=BYTES)
+    assert_same(read_video(tmp_path / "out.gif"), noise())
+
+
+def test_the_range_is_stretched_and_clipped_and_nan_is_black(tmp_path):
+    source = np.array([[[-9, -1, 0.2, 1, np.inf, np.nan]]] * 2)
+    write_video(source, tmp_path / "out.gif", value_range=(-1, 1))
+    assert read_video(tmp_path / "out.gif")[1, 0].values.tolist() == [0, 0, 153, 255, 255, 0]
+
+
+@pytest.mark.parametrize(
+    ("channels", "shown"), [(1, [50, 50, 50]), (2, [50, 100, 0]), (4, [50, 100, 150])]
+)
+def test_other_numbers_of_channels(tmp_path, channels, shown):
+    source = np.tile(50 * np.arange(1, channels + 1), (2, 4, 4, 1))
+    write_video(source, tmp_path / "out.gif", value_range=BYTES)
+    assert read_video(tmp_path / "out.gif", color=True)[1, 0, 0].values.tolist() == shown
+
+
+@pytest.mark.parametrize(
+    ("name", "fps", "stored"),
+    [("a.mp4", 29.97, 29.97), ("a.mp4", 2.268612, 2.2686), ("a.gif", 30, 30), ("a.gif", 240, 50)],
+)
+def test_the_frame_rate_is_stored(tmp_path, name, fps, stored):
+    write_video(waves(31), tmp_path / name, fps=fps, value_range=BYTES)
+    video = read_video(tmp_path / name)
+    assert (len(video), video.fps) == (31, pytest.approx(stored, rel=1e-3))
+
+
+@both_formats
+def test_named_dims_and_an_awkward_path(tmp_path, name, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = xr.DataArray(waves(), dims=("time", "row", "col")).transpose("col", "time", "row")
+    name = f"take:2 é %03d {name.upper()}"
+    write_video(source, name, value_range=BYTES)
+    assert distance(read_video(name), waves()) < 2
+
+
+@both_formats
+def test_an_interruption_leaves_the_old_file(tmp_path, name, monkeypatch):
+    (tmp_path / name).write_text("old")
+    convert, budget = write._rgb, [5]
+
+    def interrupted(*args):
+        budget[0] -= 1
+        if not budget[0]:
+            raise KeyboardInterrupt
+        return convert(*args)
+
+    monkeypatch.setattr(write, "_rgb", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write_video(waves(), tmp_path / name, value_range=BYTES)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "old")]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("out.avi", ".mp4 or .gif"), ("absent/out.mp4", "no folder"), ("made.mp4", "is a folder")],
+)
+def test_a_path_that_cannot_be_written(tmp_path, name, cause):
+    (tmp_path / "made.mp4").mkdir()
+    with pytest.raises(OutputError, match=cause):
+        check_video_path(tmp_path / name)
+    with pytest.raises(OutputError, match=cause):
+        write_video(waves(), tmp_path / name, value_range=BYTES)
+
+
+def test_a_size_that_the_codec_refuses(tmp_path):
+    with pytest.raises(OutputError, match="2×70000"):
+        write_video(np.zeros((2, 2, 70000)), tmp_path / "out.gif", value_range=BYTES)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "options", [{"fps": 0}, {"value_range": (1, 1)}, {"value_range": (0, np.nan)}], ids=str
+)
+def test_bad_options(tmp_path, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        write_video(waves(), tmp_path / "out.mp4", **{"value_range": BYTES, **options})
