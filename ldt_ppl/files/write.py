@@ -92,7 +92,8 @@ def _indexed(video: np.ndarray, limits: np.ndarray) -> Iterator[av.VideoFrame]:
     colors = None
     if video.ndim == 4 and video.shape[3] > 1:
         sample = np.concatenate([_rgb(frame, limits) for frame in video[:: -(-len(video) // 16)]])
-        colors = Image.fromarray(sample).quantize(256)
+        # The default, median cut, would turn a small flame in a large field grey.
+        colors = Image.fromarray(sample).quantize(256, Image.Quantize.MAXCOVERAGE)
         used = np.reshape(colors.getpalette() or [], (-1, 3))
         palette[: len(used), 1:] = used
     for frame in video:

@@ -109,3 +109,10 @@ def test_a_size_that_the_codec_refuses(tmp_path):
 def test_bad_options(tmp_path, options):
     with pytest.raises(InputError, match=next(iter(options))):
         write_video(waves(), tmp_path / "out.mp4", **{"value_range": BYTES, **options})
+
+
+def test_a_gif_keeps_a_small_vivid_spot(tmp_path):
+    source = noise((4, 64, 64, 3), top=100)
+    source[:, 5, 5] = 255, 140, 0
+    write_video(source, tmp_path / "out.gif", value_range=BYTES)
+    assert distance(read_video(tmp_path / "out.gif", color=True)[:, 5, 5], source[:, 5, 5]) < 5
