@@ -92,9 +92,12 @@ def _indexed(video: np.ndarray, limits: np.ndarray) -> Iterator[av.VideoFrame]:
     colors = None
     if video.ndim == 4 and video.shape[3] > 1:
         sample = np.concatenate([_rgb(frame, limits) for frame in video[:: -(-len(video) // 16)]])
-        # The default, median cut, would turn a small flame in a large field grey.
-        colors = Image.fromarray(sample).quantize(256, Image.Quantize.MAXCOVERAGE)
-        used = np.reshape(colors.getpalette() or [], (-1, 3))
+        # Median cut serves large areas, but alone it would turn a small flame in a field grey.
+        shares = ((192, Image.Quantize.MEDIANCUT), (64, Image.Quantize.MAXCOVERAGE))
+        parts = [Image.fromarray(sample).quantize(*share).getpalette() or [] for share in shares]
+        used = np.array(parts[0] + parts[1], np.uint8).reshape(-1, 3)
+        colors = Image.new("P", (1, 1))
+        colors.putpalette(used.tobytes())
         palette[: len(used), 1:] = used
     for frame in video:
         rgb = _rgb(frame, limits)
