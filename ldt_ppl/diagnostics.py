@@ -158,7 +158,7 @@ def summary(source: Any) -> Summary:
 def _table(tree: xr.DataTree) -> pd.DataFrame:
     import arviz as az  # seconds to import, and nothing else here needs it
 
-    stats = tree.children.get("sample_stats", {})
+    stats = tree.children.get("sample_stats", xr.DataTree())
     rows = {}
     for name in (name for name in stat_dtypes(MAX_LAYERS) if name in stats):
         values = stats[name].transpose("chain", "draw").values.astype(float)

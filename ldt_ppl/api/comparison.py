@@ -21,7 +21,7 @@ from ldt_ppl.inference.schemes import SCHEMES
 from ldt_ppl.records.checks import Seed, generator, label_image, one_of, whole_number
 from ldt_ppl.records.footage import check_footage, video_array
 
-_SCHEMES = {name: {"inference": name} for name in SCHEMES} | {
+_SCHEMES: dict[str, Any] = {name: {"inference": name} for name in SCHEMES} | {
     "cluster": {"label_update": "cluster"}
 }
 
@@ -138,7 +138,7 @@ def _figure(table: pd.DataFrame, fits: dict[tuple[str, str], Fit]) -> Figure:
     columns = min(len(fits), 3)
     rows = -(-len(fits) // columns)
     figure = plt.figure(figsize=(max(3.4 * columns, 7), 2.9 * rows + 2.4), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, height_ratios=[2.9 * rows, 2.4])
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[2.9 * rows, 2.4]).flat
     names = [", ".join(pair) for pair in fits]
     for at, (name, result) in enumerate(zip(names, fits.values(), strict=True)):
         plots.segmentation(result, ax=top.add_subplot(rows, columns, at + 1)).set_title(name)

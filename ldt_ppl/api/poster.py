@@ -12,12 +12,12 @@ from ldt_ppl.records.result import Result
 
 def write_poster(result: Result, made: xr.DataArray, path: Path) -> None:
     figure = Figure(figsize=(11, 6.2), layout="constrained")
-    (source, layers, new), (unsure, *dynamics) = figure.subplots(2, 3)
+    (source, layers, new), (history, *dynamics) = figure.subplots(2, 3)
     for ax, video, title in ((source, result.video, "The video"), (new, made, "Synthesized")):
         ax.imshow(video[len(video) // 2], cmap="gray", vmin=0, vmax=255)
         ax.set(title=title, xlabel="col", ylabel="row")
     plots.segmentation(result, ax=layers)
-    plots.uncertainty(result, ax=unsure)
+    plots.history(result, ax=history)
     plots.dynamics(result, axes=dynamics)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=90)

@@ -125,7 +125,7 @@ def demo(args: Namespace) -> int:
     extras = ("video.gif", "synthesized.gif", "demo.png")
     check_folder(out, [*RESULT_FILES, *extras], args.force)
     print(
-        "Fitting three turning rings. The first run also compiles, which takes a minute.",
+        "Fitting three turning rings. A first run compiles for a minute or two.",
         flush=True,
     )
     from ldt_ppl.api.poster import write_poster

@@ -65,7 +65,7 @@ def make_variable(
         or options.pop("size", None)
     ):
         raise InputError(
-            f"{op._print_name[0]} is one array with axes ({axes}). Give it these as dims= or shape=."
+            f"{op._print_name[0]} is one array, ({axes}). Give these axes as dims= or shape=."
         )
     inputs = [*parameters, pt.stack([pt.as_tensor(size).astype("int64") for size in shape])]
     cores = [",".join(f"d{i}_{a}" for a in range(value.ndim)) for i, value in enumerate(inputs)]

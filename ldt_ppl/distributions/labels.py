@@ -62,7 +62,7 @@ class PottsRV(WholeRV):
     parameters = ("weights", "coupling", "mask")
     _print_name = ("Potts", r"\operatorname{Potts}")
 
-    def make_node(self, rng: Any, size: Any, *dist_params: Tensor) -> Apply:
+    def make_node(self, rng: Any, size: Any, *dist_params: Tensor) -> Apply:  # type: ignore[override]
         node = super().make_node(rng, size, *dist_params)
         # pm.do and pm.observe pass labels through this method, which would refuse any but int8.
         # A subclass of the type is no way out: PyTensor's backends look types up by class.

@@ -87,5 +87,5 @@ def _result(tree: xr.DataTree) -> Result:
         states=fit.get("states"),
         history=tree["history"].to_dataset(),
         criterion=fit.get("criterion"),
-        idata=xr.DataTree.from_dict(tree["idata"].to_dict(relative=True)),
+        idata=xr.DataTree.from_dict(tree.children["idata"].to_dict(relative=True)),
     )

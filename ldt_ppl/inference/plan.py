@@ -69,7 +69,8 @@ def make_plan(
     names = [fixed] if isinstance(fixed, str) else list(fixed or ())
     held = frozenset(one_of(name, "A name in fixed", FIELDS) for name in names)
     k = _layers(footage, n_layers, prior, init)
-    labels = params = states = None
+    labels: Any = None
+    params = states = None
     if isinstance(init, Result):
         labels = init.labels
         if held or (init.model == family.name and state_dim in (None, init.params.state_dim)):
@@ -122,7 +123,7 @@ def _start_labels(image: Any, footage: Footage, k: int, all_used: bool) -> np.nd
     labels = label_image(image, "init", k)
     if labels.shape != footage.inside.shape:
         raise InputError(
-            f"init has shape {labels.shape}. Pass labels the size of a frame, {footage.inside.shape}."
+            f"init has shape {labels.shape}. Pass labels like a frame, {footage.inside.shape}."
         )
     labels[~footage.inside] = -1
     if all_used and (unused := np.setdiff1d(np.arange(k), labels)).size:

@@ -19,7 +19,7 @@ def _propose(survey: search.Survey, n_layers: int, seed: int, restart: int) -> s
 def find_labels(
     footage: Footage, n_layers: int | None, rng: np.random.Generator, executor: Executor | None
 ) -> tuple[np.ndarray, int, xr.DataArray | None]:
-    """Starting labels, their number of layers and, if that was left open, the criterion's values."""
+    """Starting labels, their number of layers and, if that was open, the criterion's values."""
     candidates = [n_layers] if n_layers else list(defaults.AUTO_LAYERS[: footage.inside.sum()])
     survey, seed = search.survey(footage, rng), int(rng.integers(2**63))
     layers, restarts = zip(

@@ -5,8 +5,6 @@ import numpy as np
 from ldt_ppl.kernels.dynamics import Dynamics
 from ldt_ppl.kernels.linalg import floored
 
-MAX_GAIN = 0.995
-
 
 def power(dynamics: Dynamics, gram: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     """(K, F): the spectral density of c·xₜ, averaged over loadings with E[c cᵀ] = `gram`.
@@ -19,14 +17,19 @@ def power(dynamics: Dynamics, gram: np.ndarray, frequencies: np.ndarray) -> np.n
 
 
 def stationary(dynamics: Dynamics, spread: np.ndarray) -> Dynamics:
-    """Dynamics close to the given ones whose states keep the covariance `spread` for ever.
+    """Dynamics close to the given ones whose states keep the second moment `spread` for ever.
 
-    In the basis where `spread` is the identity, a stationary process has A Aᵀ + Q = I, so the
-    singular values of A are below one. Those that aren't are cut back, and Q makes up the rest.
+    In the basis where `spread` is the identity, one step turns it into M = AAᵀ + Q. Following
+    each step with M^(-1/2) turns it back. That leaves stationary dynamics as they are, and it
+    neither damps a clean oscillation nor lets anything grow.
     """
-    spread = floored(spread, 1e-9 * np.einsum("kaa->k", spread))
-    root = np.linalg.cholesky(spread)
-    left, gains, right = np.linalg.svd(np.linalg.solve(root, dynamics.transition @ root))
-    a = (left * np.minimum(gains, MAX_GAIN)[:, None]) @ right
+    root = np.linalg.cholesky(floored(spread, 1e-9 * np.einsum("kaa->k", spread)))
+    a, q, _, _ = dynamics.in_basis(np.linalg.inv(root)).arrays()
+    q = floored(q, 1e-9)
+    values, vectors = np.linalg.eigh(floored(a @ a.mT + q, 0.0))
+    back = vectors / np.sqrt(values)[:, None] @ vectors.mT
     eye = np.broadcast_to(np.eye(a.shape[-1]), a.shape)
-    return Dynamics(a, eye - a @ a.mT, np.zeros(a.shape[:2]), eye).in_basis(root)
+    a, q, mu, s = (
+        Dynamics(back @ a, back @ q @ back, np.zeros(a.shape[:2]), eye).in_basis(root).arrays()
+    )
+    return Dynamics(a, floored(q, 0.0), mu, s)

@@ -2,6 +2,7 @@
 are drawn at once with the labels, and an update of the state paths."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -85,12 +86,12 @@ class Conditionals:
             "loadings",
             point,
             ("loadings",),
-            lambda c: np.require(c, float, "CW").reshape(len(c), -1, c.shape[-1]),
+            lambda c: np.require(c, float, ["C", "W"]).reshape(len(c), -1, c.shape[-1]),
         )
 
     def check(self, point: Point) -> None:
         """PyMC checks no point that only custom steps see, and the kernels check no bounds."""
-        values = {name: self.read(name, point) for name in self._inputs}
+        values: dict[str, Any] = {name: self.read(name, point) for name in self._inputs}
         frames, *frame = values["frames"].shape
         k, n = len(values["noise_var"]), values["loadings"].shape[-1]
         image = tuple(frame[:2])
@@ -178,7 +179,7 @@ class Hierarchical(Conditionals):
     def draw_states(self, point: Point, rng: Rng) -> dict[str, np.ndarray]:
         series, labels, dyn = self.series(point), self.labels(point), self.dynamics(point)
         k, n = dyn.initial_mean.shape
-        loadings = np.require(self.read("loadings", point), float, "CW").reshape(-1, n)
+        loadings = np.require(self.read("loadings", point), float, ["C", "W"]).reshape(-1, n)
         weights = potts.one_hot(labels, k) / self.read("scales", point).ravel()
         evidence, gram = layered.evidence(series, weights, [loadings] * k)
         states = self._ffbs(point, evidence, rng)

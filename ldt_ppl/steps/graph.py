@@ -65,8 +65,8 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     inputs = _parameters(video)
     ours = {
         role: rv
-        for role, kinds in ROLES.items()
-        if (rv := inputs.get(role)) in model.basic_RVs and isinstance(rv.owner.op, kinds)
+        for role, rv in inputs.items()
+        if rv in model.basic_RVs and isinstance(rv.owner.op, ROLES.get(role, ()))
     }
     free = {role: rv for role, rv in ours.items() if rv in model.free_RVs}
     if "labels" in ours:

@@ -134,7 +134,7 @@ class MRF(_GibbsStep):
             )
         stats = stat_dtypes(len(self._model.read("weights", {}))) if "labels" in free else {}
         self.stats_dtypes = [stats]
-        self.stats_dtypes_shapes = {name: (dtype, []) for name, dtype in stats.items()}
+        self.stats_dtypes_shapes = {name: (dtype, ()) for name, dtype in stats.items()}
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)

@@ -46,7 +46,7 @@ class Expression:
         if isinstance(self._variable, Constant):
             return self._variable.data
         data = [v.get_value(borrow=True) for v in self._shared]
-        values = [np.asarray(point[v.name]) for v in self._values]
+        values = [np.asarray(point[str(v.name)]) for v in self._values]
         if not self._variable.owner:
             return data[0] if data else values[0].view()
         if values:

@@ -21,6 +21,12 @@ type Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # some series, and the
 BLOCK = 512  # pixels
 
 
+def _starting_at(last: np.ndarray, dynamics: Dynamics) -> Dynamics:
+    """Paths that go on from the fitted ones, and so inherit the amplitude of each oscillation."""
+    a, q = dynamics.transition, dynamics.state_cov
+    return Dynamics(a, q, np.matvec(a, last), q)
+
+
 class Estimate:
     spread: np.ndarray  # (K, n, n): the mean of E[xₜxₜᵀ] over the fitted frames
 
@@ -60,7 +66,7 @@ class Estimate:
         return Dynamics(*(np.where(unstable, a.T, b.T).T for a, b in pairs))
 
     def signal(self, ahead: int) -> Iterator[Moments]:
-        """The moments of c·xₜ, as (series, time): in the next frames or, with 0, the fitted ones."""
+        """(series, time) moments of c·xₜ in the next frames or, with 0, in the fitted ones."""
         raise NotImplementedError
 
     def log_predictive(self, following: Series) -> np.ndarray:
@@ -119,7 +125,7 @@ class _LayerPaths(Estimate):
         self, frames: int, rng: np.random.Generator
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         k, n = self.spread.shape[:2]
-        dynamics = spectrum.stationary(self.theta.dynamics, self.spread)
+        dynamics = _starting_at(self.last[0], spectrum.stationary(self.theta.dynamics, self.spread))
         x = simulate(dynamics, rng.standard_normal((k, frames, n)))
         for j, _, rows in self.blocks():
             yield rows, self.loadings[rows] @ x[j].T
@@ -181,7 +187,8 @@ class _PixelPaths(Estimate):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         dynamics, n = spectrum.stationary(self.theta.dynamics, self.spread), self.spread.shape[-1]
         for j, pixels, rows in self.blocks():
-            x = simulate(dynamics.take([j]), rng.standard_normal((len(pixels), frames, n)))
+            own = _starting_at(self._smooth(j, pixels).mean[:, -1], dynamics.take([j]))
+            x = simulate(own, rng.standard_normal((len(pixels), frames, n)))
             c = self.loadings[rows].reshape(len(pixels), -1, n)
             yield rows, (c @ x.mT).reshape(len(rows), -1)
 
