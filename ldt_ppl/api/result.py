@@ -37,8 +37,8 @@ class Fit(Result):
     def synthesize(
         self, n_frames: int, *, noise: bool = True, random_seed: Seed = None
     ) -> xr.DataArray:
-        """New video that goes on from the last frame, in the source's dtype and range. The dynamics
-        are made stationary, so the contrast holds. `noise=False` leaves out the pixels' own noise."""
+        """New video that goes on from the last frame, in the source's dtype and range. Dynamics are
+        made stationary, so the contrast holds. `noise=False` leaves out the pixels' own noise."""
         return prediction.synthesize(self, n_frames, noise, random_seed)
 
     def forecast(self, n_frames: int, *, prob: float = 0.9) -> xr.Dataset:

@@ -15,15 +15,18 @@ from ldt_ppl.records.params import DIMS
 
 type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
 
-# Our draws are single calls into compiled kernels, so object mode costs nothing worth a warning.
-warnings.filterwarnings("ignore", r"Numba will use object mode to run ldt_\w+_rv")
-
 
 class WholeRV(RandomVariable):
     """Its inputs are `parameters`, in that order, and then the shape of a draw."""
 
+    name: str
     parameters: ClassVar[tuple[str, ...]]
-    _print_name: ClassVar[tuple[str, str]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._print_name = (self.name, rf"\operatorname{{{self.name}}}")
+        # A draw is one call into our kernels, so object mode costs nothing worth a warning.
+        warnings.filterwarnings("ignore", f"Numba will use object mode to run {self.name}_rv")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         raise NotImplementedError
@@ -64,15 +67,13 @@ def make_variable(
         or len(tuple(shape)) != ndim
         or options.pop("size", None)
     ):
-        raise InputError(
-            f"{op._print_name[0]} is one array, ({axes}). Give these axes as dims= or shape=."
-        )
+        raise InputError(f"{op.name} is one array, ({axes}). Give these axes as dims= or shape=.")
     inputs = [*parameters, pt.stack([pt.as_tensor(size).astype("int64") for size in shape])]
     cores = [",".join(f"d{i}_{a}" for a in range(value.ndim)) for i, value in enumerate(inputs)]
     signature = f"({'),('.join(cores)})->({axes.replace(' ', '')})"
     with_rng = options.pop("return_next_rng", False)
     rng = options.pop("rng", None) or pt.random.shared_rng(seed=None)
     if options:
-        raise InputError(f"{op._print_name[0]} takes no {', '.join(options)}. Leave it out.")
+        raise InputError(f"{op.name} takes no {', '.join(options)}. Leave it out.")
     next_rng, variable = op(signature=signature)(*inputs, rng=rng, return_next_rng=True)
     return (next_rng, variable) if with_rng else variable

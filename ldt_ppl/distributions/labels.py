@@ -57,10 +57,9 @@ def _filter_labels(
 
 
 class PottsRV(WholeRV):
-    name = "ldt_potts"
+    name = "Potts"
     dtype = "int8"
     parameters = ("weights", "coupling", "mask")
-    _print_name = ("Potts", r"\operatorname{Potts}")
 
     def make_node(self, rng: Any, size: Any, *dist_params: Tensor) -> Apply:  # type: ignore[override]
         node = super().make_node(rng, size, *dist_params)

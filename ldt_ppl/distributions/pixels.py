@@ -11,10 +11,9 @@ from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 
 
 class PixelScalesRV(WholeRV):
-    name = "ldt_pixel_scales"
+    name = "PixelScales"
     dtype = "float64"
     parameters = ("dof",)
-    _print_name = ("PixelScales", r"\operatorname{PixelScales}")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         return args[0] / 2 / rng.standard_gamma(args[0] / 2, shape)
@@ -37,10 +36,9 @@ class PixelScales(Continuous):
 
 
 class PixelLoadingsRV(WholeRV):
-    name = "ldt_pixel_loadings"
+    name = "PixelLoadings"
     dtype = "float64"
     parameters = ("scales",)
-    _print_name = ("PixelLoadings", r"\operatorname{PixelLoadings}")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         return (rng.standard_normal(shape).T * np.sqrt(args[0]).T).T

@@ -31,10 +31,9 @@ def _paths_logp(x: Tensor, layers: Any, a: Tensor, q: Tensor, mu: Tensor, s: Ten
 
 
 class StatePathsRV(WholeRV):
-    name = "ldt_state_paths"
+    name = "StatePaths"
     dtype = "float64"
     parameters = DYNAMICS
-    _print_name = ("StatePaths", r"\operatorname{StatePaths}")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         return simulate(Dynamics(*args), rng.standard_normal(shape))
@@ -78,10 +77,9 @@ def draw_pixel_states(
 
 
 class PixelStatesRV(WholeRV):
-    name = "ldt_pixel_states"
+    name = "PixelStates"
     dtype = "float64"
     parameters = ("labels", *DYNAMICS)
-    _print_name = ("PixelStates", r"\operatorname{PixelStates}")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         return draw_pixel_states(rng, args[0], Dynamics(*args[1:]), shape[2])

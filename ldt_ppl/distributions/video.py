@@ -99,9 +99,8 @@ def _noise_logp(errors: Tensor, counted: Tensor, variance: Tensor) -> Tensor:
 
 
 class LayeredVideoRV(VideoRV):
-    name = "ldt_layered_video"
+    name = "LayeredVideo"
     parameters = ("labels", "states", "loadings", "noise_var", "pixel_mean", "seen")
-    _print_name = ("LayeredVideo", r"\operatorname{LayeredVideo}")
 
     def signal_and_variance(
         self, rng: np.random.Generator, frames: int, *args: Any
@@ -144,9 +143,8 @@ class LayeredVideo(_Video):
 
 
 class HierarchicalVideoRV(VideoRV):
-    name = "ldt_hierarchical_video"
+    name = "HierarchicalVideo"
     parameters = ("labels", "states", "loadings", "scales", "noise_var", "pixel_mean", "seen")
-    _print_name = ("HierarchicalVideo", r"\operatorname{HierarchicalVideo}")
 
     def signal_and_variance(
         self, rng: np.random.Generator, frames: int, *args: Any
@@ -190,9 +188,8 @@ class HierarchicalVideo(_Video):
 
 
 class MarginalVideoRV(VideoRV):
-    name = "ldt_marginal_video"
+    name = "MarginalVideo"
     parameters = ("labels", *DYNAMICS, "loadings", "noise_var", "pixel_mean", "seen")
-    _print_name = ("MarginalVideo", r"\operatorname{MarginalVideo}")
 
     def signal_and_variance(
         self, rng: np.random.Generator, frames: int, *args: Any

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ldt_ppl.distributions.states import DYNAMICS
-from ldt_ppl.kernels import dynamics, hierarchical, potts
+from ldt_ppl.kernels import dynamics, hierarchical, potts, spectrum
 from ldt_ppl.kernels.dynamics import Dynamics, Paths, PathSums
 from ldt_ppl.kernels.linalg import floored
 from ldt_ppl.kernels.series import Series
@@ -79,11 +79,13 @@ class Statistics(NamedTuple):
 
 
 def maximize(problem: Problem, state: State, stats: Statistics) -> State:
-    """(36) and (74). An empty layer keeps its parameters."""
+    """(36) and (74). An empty layer keeps its parameters, unless its path would explode."""
     theta, fixed = state.theta, problem.fixed
     occupied = stats.values > 1e-6
     floors = (FLOOR * problem.state_variance, INITIAL_FLOOR * problem.state_variance)
     new = dynamics.maximize(theta.dynamics, stats.paths, fixed, occupied, floors)
+    if not occupied.all() and not fixed & {*DYNAMICS}:
+        new = spectrum.stabilized(new, new.state_cov + new.initial_cov, among=~occupied)
     noise_var = theta.noise_var.copy()
     if "noise_var" not in fixed:
         estimate = stats.squares[occupied] / stats.values[occupied]

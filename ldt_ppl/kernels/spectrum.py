@@ -33,3 +33,10 @@ def stationary(dynamics: Dynamics, spread: np.ndarray) -> Dynamics:
         Dynamics(back @ a, back @ q @ back, np.zeros(a.shape[:2]), eye).in_basis(root).arrays()
     )
     return Dynamics(a, floored(q, 0.0), mu, s)
+
+
+def stabilized(dynamics: Dynamics, spread: np.ndarray, among: np.ndarray | bool = True) -> Dynamics:
+    """The given dynamics, made `stationary` in those layers where they would explode."""
+    unstable = among & (np.abs(np.linalg.eigvals(dynamics.transition)).max(axis=1) > 1)
+    pairs = zip(stationary(dynamics, spread).arrays(), dynamics.arrays(), strict=True)
+    return Dynamics(*(np.ascontiguousarray(np.where(unstable, a.T, b.T).T) for a, b in pairs))

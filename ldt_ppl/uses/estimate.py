@@ -58,13 +58,6 @@ class Estimate:
         gram = np.stack([(self.loadings.T * w) @ self.loadings for w in weights])
         return gram / np.maximum(member.sum(axis=1), 1)[:, None, None]
 
-    def stable_dynamics(self) -> Dynamics:
-        """The fitted dynamics, except in layers where they would explode."""
-        fitted, safe = self.theta.dynamics, spectrum.stationary(self.theta.dynamics, self.spread)
-        unstable = np.abs(np.linalg.eigvals(fitted.transition)).max(axis=1) > 1
-        pairs = zip(safe.arrays(), fitted.arrays(), strict=True)
-        return Dynamics(*(np.where(unstable, a.T, b.T).T for a, b in pairs))
-
     def signal(self, ahead: int) -> Iterator[Moments]:
         """(series, time) moments of c·xₜ in the next frames or, with 0, in the fitted ones."""
         raise NotImplementedError
@@ -95,9 +88,8 @@ class _LayerPaths(Estimate):
     def signal(self, ahead: int) -> Iterator[Moments]:
         """Thousands of pixels pin the states, so most of the variance is that of the loadings:
         a regression's, with the layer's own spread of loadings as its prior."""
-        paths = (
-            predict.propagate(self.stable_dynamics(), *self.last, ahead) if ahead else self.paths
-        )
+        dynamics = spectrum.stabilized(self.theta.dynamics, self.spread)
+        paths = predict.propagate(dynamics, *self.last, ahead) if ahead else self.paths
         assert paths.cov is not None
         gram = self.loading_spread()
         prior = np.linalg.inv(floored(gram, 1e-12 * self.theta.noise_var / self.spread.max((1, 2))))
@@ -154,7 +146,7 @@ class _PixelPaths(Estimate):
         )
 
     def signal(self, ahead: int) -> Iterator[Moments]:
-        dynamics = self.stable_dynamics()
+        dynamics = spectrum.stabilized(self.theta.dynamics, self.spread)
         unseen = np.einsum("kab,kab->k", self.loading_spread(), self.spread)
         for j, pixels, rows in self.blocks():
             smoothed = self._smooth(j, pixels)

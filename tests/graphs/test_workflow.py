@@ -25,7 +25,7 @@ def test_chains_differ_and_are_the_same_in_any_process(graph, context):
     assert serial["states"].dims == ("chain", "draw", "layer", "time", "state")
 
 
-@pytest.mark.filterwarnings("error::UserWarning", r"ignore:Numba will use object mode to run ldt_")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_both_predictives_and_graphviz():
     model = ldt.ldt_model(VIDEO, PARAMS)
     prior = pm.sample_prior_predictive(5, model=model, random_seed=0)
@@ -85,6 +85,7 @@ def test_a_model_by_hand_with_deterministics_gives_the_builders_draws():
         (lambda: by_hand(observed=None), "observed"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Support point")
 def test_a_graph_that_would_be_sampled_wrongly_is_refused(declare, reason):
     with pm.Model() as model:
         declare()

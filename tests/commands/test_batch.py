@@ -1,0 +1,90 @@
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import ldt_ppl as ldt
+from ldt_ppl.cli import main
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    (folder / "other").mkdir()
+    paths = [folder / name for name in ("=a, b.npy", "c.npy", "other/c.npy", "d.npy")]
+    for seed, path in enumerate(paths):
+        np.save(
+            path, ldt.datasets.simulate(2, shape=(24, 24), frames=20, random_seed=seed)["video"]
+        )
+    return paths
+
+
+@pytest.fixture(scope="module")
+def serial(clips):
+    return [ldt.fit(np.load(path), 2, random_seed=0).label_probs for path in clips]
+
+
+def assert_serial(table, serial):
+    for folder, probs in zip(table["folder"], serial, strict=True):
+        np.testing.assert_array_equal(ldt.load(f"{folder}/fit.nc").label_probs, probs)
+        np.testing.assert_array_equal(np.load(f"{folder}/labels.npy"), probs.argmax("layer"))
+
+
+def test_a_bad_clip_is_reported_and_a_rerun_skips_the_rest(clips, serial, tmp_path, capsys):
+    bad = tmp_path / "bad.npy"
+    bad.write_text("not an array")
+    line = ["segment", str(bad), *map(str, clips), "--layers", "2", "--out", str(tmp_path / "out")]
+    assert main(line) == 1 and "bad.npy" in capsys.readouterr().err
+    table = pd.read_csv(tmp_path / "out/summary.csv")
+    assert table["status"].tolist() == ["failed"] + ["done"] * 4 and table["video"][1] == str(
+        clips[0]
+    )
+    assert_serial(table[1:], serial)
+    written = [os.stat(f"{folder}/fit.nc").st_mtime_ns for folder in table["folder"][1:]]
+    bad.write_bytes(clips[0].read_bytes())
+    assert main(line) == 0
+    assert (
+        pd.read_csv(tmp_path / "out/summary.csv")["status"].tolist() == ["done"] + ["skipped"] * 4
+    )
+    assert [os.stat(f"{folder}/fit.nc").st_mtime_ns for folder in table["folder"][1:]] == written
+
+
+def test_other_options_are_neither_skipped_nor_overwritten_without_force(clips, tmp_path):
+    with ThreadPoolExecutor(1) as pool:
+
+        def status(**options):
+            return ldt.segment_many(clips[:1], 2, tmp_path, executor=pool, **options)["status"][0]
+
+        assert [status(), status(), status(model="ldt")] == ["done", "skipped", "failed"]
+        assert status(model="ldt", force=True) == "done"
+
+
+def test_a_dask_cluster_gives_the_serial_labels_even_if_a_worker_dies(clips, serial, tmp_path):
+    shape = {"n_workers": 2, "threads_per_worker": 1, "processes": True}
+    with (
+        LocalCluster(
+            host="127.0.0.1", scheduler_port=0, dashboard_address=None, **shape
+        ) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor(1) as background,
+    ):
+        pids = client.run(os.getpid)
+        options = {"executor": client.get_executor(), "random_seed": 0}
+        running = background.submit(ldt.segment_many, clips, 2, tmp_path / "killed", **options)
+        while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
+            assert not running.done()
+            time.sleep(0.05)
+        time.sleep(0.5)
+        assert client.processing()[busy[0]]
+        os.kill(pids[busy[0]], signal.SIGKILL)
+        assert_serial(running.result(timeout=400), serial)
+        line = ["--layers", "2", "--scheduler", cluster.scheduler_address, "--out"]
+        assert main(["segment", *map(str, clips), *line, str(tmp_path / "calm")]) == 0
+        assert_serial(pd.read_csv(tmp_path / "calm/summary.csv"), serial)
+        assert main(["segment", str(clips[0]), *line, str(tmp_path / "one")]) == 0
+        np.testing.assert_array_equal(ldt.load(tmp_path / "one/fit.nc").label_probs, serial[0])

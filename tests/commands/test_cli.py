@@ -1,0 +1,126 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import ldt_ppl as ldt
+from ldt_ppl.cli import main
+from ldt_ppl.diagnostics import rand_index
+from ldt_ppl.files.write import write_video
+from ldt_ppl.inference import em
+
+RINGS = ldt.datasets.rings(2, shape=(45, 63), frames=30, random_seed=0)
+RESULTS = ["fit.nc", "labels.npy", "labels.png", "overlay.png"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_video(RINGS["video"], "clip.mp4", fps=10, value_range=(0, 255))
+
+    def run(line):
+        try:
+            code = main(line.split())
+        except SystemExit as exit:
+            code = exit.code
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def test_segment_then_synthesize(run, tmp_path):
+    code, out, err = run("segment clip.mp4 --layers 2 --out out")
+    assert (code, err) == (0, "") and "frames 0:30 at 45×63" in out
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == RESULTS
+    labels = np.load("out/labels.npy")
+    assert rand_index(labels, RINGS["labels"]) > 0.95
+    np.testing.assert_array_equal(Image.open("out/labels.png"), labels)
+    for name in ("new.mp4", "new.gif"):
+        assert run(f"synthesize out/fit.nc --frames 17 --out {name}")[0] == 0
+        made = ldt.read_video(name)
+        assert made.shape == (17, 45, 63) and made.attrs["fps"] == pytest.approx(10)
+        assert 0.5 < made.std("time").mean() / RINGS["video"].std("time").mean() < 2
+    assert "--force" in run("synthesize out/fit.nc --frames 3 --out new.gif")[2]
+
+
+def test_every_option_reaches_the_fit(run):
+    Image.fromarray(np.broadcast_to(np.arange(63) < 21, (45, 63))).save("mask.png")
+    options = (
+        "--model ldt --inference variational --frames 5:25 --max-side 21 --color --mask mask.png"
+    )
+    code, out, err = run(
+        f"segment clip.mp4 --layers auto --out out {options} --state-dim 3 --max-iter 2"
+    )
+    fit = ldt.load("out/fit.nc")
+    assert code == 0 and "<- chosen" in out and "shrunk from 45×63" in out
+    assert err.startswith("ldt-ppl: warning: EM reached max_iter after 2")
+    assert (fit.model, fit.inference, fit.params.state_dim) == ("ldt", "variational", 3)
+    assert fit.video.shape == (20, 15, 21, 3) and (fit.labels == -1).sum() == 15 * 7
+
+
+def test_results_are_overwritten_only_by_force(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/labels.png").write_text("mine")
+    code, out, err = run("segment clip.mp4 --layers 2 --out out")
+    assert (code, out) == (1, "") and "--force" in err
+    assert (tmp_path / "out/labels.png").read_text() == "mine"
+    assert run("segment clip.mp4 --layers 2 --out out --force")[0] == 0
+
+
+def test_ctrl_c_saves_a_fit_that_init_continues(run, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(em, "has_converged", interrupt)
+        assert run("segment clip.mp4 --layers 2 --out out --model ldt")[0] == 130
+    assert not ldt.load("out/fit.nc").converged
+    assert run("segment clip.mp4 --layers 2 --out more --init out/fit.nc")[0] == 0
+    assert ldt.load("more/fit.nc").converged and ldt.load("more/fit.nc").model == "ldt"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("segment absent.mp4 --layers 2 --out out", "absent.mp4"),
+        ("segment empty.mp4 --layers 2 --out out", "empty"),
+        ("segment still.npy --layers 2 --out out", "no motion"),
+        ("segment clip.mp4 --layers 0 --out out", "--layers"),
+        ("segment clip.mp4 --layers 2 --out out --frames 7", "--frames"),
+        ("segment clip.mp4 --layers 2 --out out --state-dim 29", "too few"),
+        ("segment clip.mp4 --layers 2 --out out --mask absent.png", "absent.png"),
+        ("segment clip.mp4 --layers 2 --out clip.mp4/out", "Cannot write"),
+        ("segment clip.mp4 --layers 2 --out out --workers 2 --scheduler x", "Give one"),
+        ("synthesize clip.mp4 --frames 5 --out new.gif", "not a fit"),
+        ("synthesize fit.nc --frames 5 --out new.txt", "gif"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(run, tmp_path, line, cause):
+    (tmp_path / "empty.mp4").touch()
+    np.save("still.npy", np.ones((9, 4, 4)))
+    code, _, err = run(line)
+    assert code != 0 and cause in err and err.count("\n") == 1
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "line", ["--help", "segment a.mp4 --layrs 2", "segment a.mp4 --layers 2 --out b"]
+)
+def test_help_and_typos_are_answered_without_pymc(tmp_path, line):
+    code = "import atexit, sys; atexit.register(lambda: print('pymc' in sys.modules))\n"
+    code += "from ldt_ppl.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", code, *line.split()], capture_output=True, cwd=tmp_path
+    )
+    assert done.stdout.endswith(b"False\n") and b"ldt-ppl" in done.stdout + done.stderr
+
+
+def test_demo(run, tmp_path):
+    (tmp_path / "ldt-demo").mkdir()
+    code, out, err = run("demo")
+    assert (code, err) == (0, "") and float(out.split("Rand index: ")[1].split()[0]) > 0.97
+    assert {"demo.png", "synthesized.gif", *RESULTS} < {
+        p.name for p in (tmp_path / "ldt-demo-2").iterdir()
+    }

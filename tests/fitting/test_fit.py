@@ -1,0 +1,169 @@
+"""`fit` as users call it."""
+
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xarray as xr
+from cases import DYNAMICS, MODELS, quick_fit
+from threadpoolctl import threadpool_limits
+
+import ldt_ppl as ldt
+from ldt_ppl.diagnostics import rand_index
+from ldt_ppl.errors import ConvergenceWarning
+from ldt_ppl.inference import em
+
+
+def true_params(scene, model):
+    arrays = {name: scene[name] for name in (*DYNAMICS, "noise_var", "loadings")}
+    if model == "hierarchical":
+        arrays["state_cov"] = arrays["state_cov"] * float(arrays.pop("loadings").var())
+    return ldt.Params(**arrays)
+
+
+@pytest.mark.parametrize("model", ["hierarchical", "ldt"])
+@pytest.mark.parametrize("k", [2, 3, 4])
+def test_rings_are_segmented_with_no_start(model, k):
+    scenes = [ldt.datasets.rings(k, random_seed=seed) for seed in range(5)]
+    fits = [quick_fit(scene["video"], k, model=model, max_iter=100) for scene in scenes]
+    assert (
+        np.mean([rand_index(f.labels, s["labels"]) for f, s in zip(fits, scenes, strict=True)])
+        >= 0.97
+    )
+
+
+@pytest.mark.parametrize("model", ["hierarchical", "ldt"])
+def test_simulated_video_is_segmented_with_no_start(model):
+    scenes = [ldt.datasets.simulate(3, random_seed=seed) for seed in range(5)]
+    fits = [quick_fit(scene["video"], 3, model=model, max_iter=100) for scene in scenes]
+    assert (
+        np.mean([rand_index(f.labels, s["labels"]) for f, s in zip(fits, scenes, strict=True)])
+        >= 0.95
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_ldt_recovers_simulated_parameters(seed):
+    scene = ldt.datasets.simulate(3, random_seed=seed)
+    fit = ldt.fit(scene["video"], 3, model="ldt", state_dim=4, random_seed=0, progressbar=False)
+    params = ldt.diagnostics.align(fit, scene["labels"]).params
+    assert fit.converged
+    np.testing.assert_allclose(params.noise_var, scene["noise_var"] * (60 - 4 - 1) / 60, rtol=0.05)
+    for x, a in zip(scene["states"].values, params.transition.values, strict=True):
+        wanted = np.linalg.eigvals(np.linalg.lstsq(x[:-1], x[1:])[0])
+        gaps = np.abs(wanted[:, None] - np.linalg.eigvals(a))
+        assert max(gaps.min(axis=0).max(), gaps.min(axis=1).max()) < 0.1
+
+
+def test_what_a_fit_holds(fitted):
+    assert fitted.labels.dims == ("row", "col") and fitted.labels.dtype.kind == "i"
+    np.testing.assert_allclose(fitted.label_probs.sum("layer"), 1)
+    np.testing.assert_array_equal(fitted.label_probs.argmax("layer"), fitted.labels)
+    draws = fitted.idata.posterior["labels"]
+    np.testing.assert_allclose((draws == 1).mean(["chain", "draw"]), fitted.label_probs[1])
+    assert draws.shape[:2] == (2, 30) and "loadings" not in fitted.idata.posterior
+    assert len(repr(fitted)) < 400 and len(repr(fitted.params)) < 200
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_variational_draws_are_marked(scene, model):
+    fit = quick_fit(scene["video"], 2, model=model, inference="variational", init=scene["labels"])
+    assert fit.idata.posterior.attrs["inference"] == "variational" and "bound" in fit.history
+    assert ldt.diagnostics.summary(fit).status == "approximate"
+
+
+def test_the_seed_settles_the_fit_whatever_the_threads_or_the_executor():
+    video = ldt.datasets.rings(2, shape=(130, 130), frames=12, random_seed=0)["video"]
+    with threadpool_limits(1):
+        alone = quick_fit(video, 2)
+    with threadpool_limits(2), ProcessPoolExecutor(2) as pool:
+        shared = quick_fit(video, 2, executor=pool)
+    xr.testing.assert_equal(alone.idata, shared.idata)
+    assert not alone.states.equals(quick_fit(video, 2, random_seed=1).states)
+
+
+@pytest.mark.parametrize("inference", ["gibbs", "variational"])
+@pytest.mark.parametrize("model", MODELS)
+def test_fixed_fields_keep_their_values_and_the_others_move(scene, model, inference):
+    given = true_params(scene, model)
+    given = replace(given, pixel_mean=np.full(scene["labels"].shape, 0.01))
+    names = [
+        name
+        for name in (*DYNAMICS, "noise_var", "loadings", "pixel_mean")
+        if getattr(given, name) is not None
+    ]
+    for name in names:
+        params = quick_fit(
+            scene["video"],
+            2,
+            model=model,
+            inference=inference,
+            init=given,
+            fixed=[name],
+            max_iter=1,
+        ).params
+        assert [
+            other for other in names if getattr(params, other).equals(getattr(given, other))
+        ] == [name]
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_params_alone_give_each_region_its_own_layer(scene, model, order):
+    given = true_params(scene.isel(layer=order), model)
+    fit = quick_fit(scene["video"], 2, model=model, init=given, fixed=DYNAMICS)
+    assert np.mean(np.array(order)[fit.labels] == scene["labels"].values) > 0.9
+
+
+def test_a_start_may_be_scribbles(scene):
+    scribbles = np.where(np.random.default_rng(0).random((20, 24)) < 0.2, scene["labels"], -1)
+    assert (quick_fit(scene["video"], 2, init=scribbles).labels == scene["labels"]).mean() > 0.95
+
+
+def test_auto_reports_every_candidate(scene):
+    fit = quick_fit(ldt.datasets.rings(3, random_seed=0)["video"], "auto")
+    assert fit.criterion["n_layers"].values.tolist() == [1, 2, 3, 4, 5, 6]
+    assert fit.criterion.idxmin() == fit.n_layers == 3
+
+
+def test_it_warns_when_it_stops_early_or_a_layer_empties(scene):
+    lone = np.zeros((20, 24), int)
+    lone[0, 0] = 1
+    with pytest.warns(ConvergenceWarning) as caught:
+        fit = ldt.fit(scene["video"], 2, init=lone, label_prior=ldt.LabelPrior(1e4), max_iter=2)
+    assert not fit.converged
+    assert ["max_iter" in str(caught[0].message), "no pixels" in str(caught[1].message)] == [
+        True,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("inference", ["gibbs", "variational"])
+def test_ctrl_c_keeps_the_last_whole_iteration_and_init_continues(scene, monkeypatch, inference):
+    options = {"init": scene["labels"], "inference": inference, "state_dim": 2}
+    whole, maximize, calls = quick_fit(scene["video"], 2, max_iter=2, **options), em.maximize, []
+
+    def interrupted(*args):
+        calls.append(maximize(*args))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return calls[-1]
+
+    monkeypatch.setattr(em, "maximize", interrupted)
+    with pytest.warns(ConvergenceWarning, match="interrupted after 2"):
+        kept = ldt.fit(scene["video"], 2, random_seed=0, **options)
+    assert not kept.converged
+    xr.testing.assert_equal(kept.params.transition, whole.params.transition)
+    resumed = ldt.fit(scene["video"], 2, inference=inference, init=kept, random_seed=0)
+    name = "bound" if inference == "variational" else "log_joint"
+    assert resumed.converged
+    assert (
+        resumed.history[name][0]
+        > kept.history[name][-1] - 5 * kept.history["standard_error"][-1] - 5
+    )
+
+
+def test_a_fit_of_another_model_lends_its_labels(fitted, scene):
+    fit = quick_fit(scene["video"], 2, model="ldt", state_dim=3, init=fitted)
+    assert fit.params.state_dim == 3 and (fit.labels == scene["labels"]).mean() > 0.9

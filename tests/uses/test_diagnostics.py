@@ -1,0 +1,141 @@
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import oracles
+import pytest
+import xarray as xr
+from cases import GRAPHS, aldt_table, sample, tiny
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+
+import ldt_ppl as ldt
+from ldt_ppl import diagnostics, plots
+from ldt_ppl.uses.pictures import PALETTE
+
+VIDEO, PARAMS = tiny(shape=(6, 6))
+HALVES = np.indices((6, 6)) // 3
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def healthy():
+    return sample(ldt.ldt_model(VIDEO, PARAMS, ldt.LabelPrior(0.3)), 400, chains=2)
+
+
+def pinned(*starts):
+    model = ldt.ldt_model(VIDEO, PARAMS, ldt.LabelPrior(50.0))
+    return sample(model, 30, chains=len(starts), initvals=[{"labels": z} for z in starts])
+
+
+def test_healthy_chains_are_not_flagged(healthy):
+    assert diagnostics.summary(healthy).status == "ok"
+    assert diagnostics.disagreement(healthy).max() < 0.3
+
+
+def test_chains_that_stay_on_different_segmentations_are_flagged():
+    idata = pinned(*HALVES)
+    assert diagnostics.summary(idata).status == "stuck"
+    assert diagnostics.disagreement(idata).mean() == 0.5 == diagnostics.entropy(idata).mean()
+
+
+def test_frozen_chains_are_not_called_converged_even_if_numbered_differently():
+    summary = diagnostics.summary(pinned(HALVES[0], 1 - HALVES[0]))
+    assert summary.status == "frozen" and np.isnan(summary.table["ess_bulk"]["border_length"])
+
+
+def test_a_drifting_chain_is_flagged(healthy):
+    drifting = healthy.copy(deep=True)
+    drifting.sample_stats["log_joint"].values[0] += np.linspace(0, 30, 400)
+    assert diagnostics.summary(drifting).status == "unconverged"
+
+
+def test_alignment_undoes_a_swap_in_one_chain(healthy):
+    swapped = diagnostics.align(healthy).copy(deep=True)
+    labels, states = swapped.posterior["labels"].values, swapped.posterior["states"].values
+    labels[1], states[1] = 1 - labels[1], states[1, :, ::-1].copy()
+    xr.testing.assert_equal(diagnostics.align(swapped), diagnostics.align(healthy))
+
+
+@settings(max_examples=25)
+@given(order=st.permutations(range(4)), seed=st.integers(0, 100))
+def test_alignment_undoes_any_permutation(order, seed):
+    z = np.random.default_rng(seed).integers(-1, 4, size=(8, 8))
+    np.testing.assert_array_equal(diagnostics.align(np.array([*order, -1])[z], z), z)
+
+
+def test_an_aligned_fit_is_the_same_model(fitted, scene):
+    swapped = diagnostics.align(fitted, 1 - fitted.labels)
+    np.testing.assert_array_equal(swapped.labels, 1 - fitted.labels)
+    np.testing.assert_array_equal(
+        swapped.idata.posterior["labels"], 1 - fitted.idata.posterior["labels"]
+    )
+    np.testing.assert_allclose(
+        swapped.score(scene["video"][34:]), fitted.score(scene["video"][34:])[:, ::-1]
+    )
+
+
+def test_the_pixel_log_likelihood_sums_the_label_out():
+    video, params = tiny()
+    model = ldt.aldt_model(video, params, ldt.LabelPrior(0.8, [1, 2], 8))
+    idata = diagnostics.add_log_likelihood(sample(model, 3), model)
+    z, table = idata.posterior["labels"].values[0, -1], aldt_table(video, params)
+    for i, found in enumerate(idata.log_likelihood["video"].values[0, -1]):
+        either = [np.where(np.arange(6).reshape(2, 3) == i, j, z) for j in (0, 1)]
+        prior = np.array(
+            [oracles.potts_log_prior(x, [1, 2], np.full((4, 1, 1), 0.8)) for x in either]
+        )
+        assert found == pytest.approx(logsumexp(prior + table[:, i]) - logsumexp(prior))
+
+
+def run_arviz(idata, model):
+    stats = {"group": "sample_stats", "var_names": ["log_joint"]}
+    assert np.isfinite(az.summary(idata, **stats)["mean"].astype(float)).all()
+    assert az.rhat(idata)["labels"].shape == az.ess(idata)["labels"].shape
+    az.plot_trace(idata, **stats)
+    loo = az.loo(diagnostics.add_log_likelihood(idata, model), pointwise=True)
+    assert np.isfinite(loo.elpd) and loo.elpd_i.size == idata.posterior["labels"][0, 0].size
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_arviz_takes_what_pm_sample_returns(graph):
+    model = GRAPHS[graph](*tiny())
+    run_arviz(sample(model, 100, chains=2), model)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_arviz_takes_a_fit(fitted):
+    run_arviz(fitted.idata.copy(), fitted.to_pymc())
+
+
+def test_plots_are_labelled_and_a_layer_keeps_its_colour(fitted):
+    single = (plots.segmentation, plots.uncertainty, plots.disagreement, plots.history)
+    axes = [
+        *(plot(fitted) for plot in single),
+        plots.labels(fitted.labels),
+        *plots.dynamics(fitted),
+    ]
+    assert all(ax.get_xlabel() and ax.get_ylabel() and ax.get_title() for ax in axes)
+    for color in (
+        axes[0].get_legend().legend_handles[1].get_facecolor(),
+        axes[-2].collections[1].get_facecolor()[0],
+        axes[-1].lines[1].get_color(),
+    ):
+        np.testing.assert_allclose(color[:3], PALETTE[1] / 255)
+
+
+@pytest.mark.filterwarnings("ignore::ldt_ppl.errors.ConvergenceWarning")
+def test_compare_scores_every_pair_on_frames_that_it_has_not_seen(scene):
+    options = {"state_dim": 2, "max_iter": 5, "draws": 10, "random_seed": 0}
+    found = ldt.compare(scene["video"], 2, holdout=5, true_labels=scene["labels"], **options)
+    table, fit = found.table, found.fits["ldt", "gibbs"]
+    assert len(table) == 6 and len(fit.video) == 35 and len(found.figure.axes) == 9
+    assert table["score"]["ldt", "gibbs"] == fit.score(scene["video"][35:]).attrs["nats_per_value"]
+    assert table["ess_per_second"].xs("variational", level="scheme").isna().all()
+    assert table["ess_per_second"]["ldt", "gibbs"] > 0 and table["rand_index"]["ldt"].min() > 0.9

@@ -1,0 +1,127 @@
+from dataclasses import replace
+
+import numpy as np
+import oracles
+import pytest
+from cases import MODELS, layer_models, quick_fit
+
+import ldt_ppl as ldt
+from ldt_ppl.errors import InputError
+from ldt_ppl.uses.estimate import estimate_of
+
+
+def dense_groups(fit, video):
+    """For each state path: its layer, its series, and the arguments of the dense posterior."""
+    estimate = estimate_of(fit)
+    y = (video - fit.params.pixel_mean.values).reshape(len(video), -1)
+    pixel = np.arange(y.shape[1]) // estimate.series.channels
+    layer = estimate.labels[pixel]
+    owner = pixel if fit.model == "aldt" else layer
+    for rows in (owner == one for one in np.unique(owner[layer >= 0])):
+        j = layer[rows][0]
+        noise = fit.params.noise_var.values[j] * estimate.scales[pixel[rows]]
+        yield j, rows, (layer_models(fit.params)[j], y[:, rows], estimate.loadings[rows], noise)
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def small(request):
+    """A masked colour fit of 12 frames with gaps, and the same video with 3 more frames."""
+    rng = np.random.default_rng(0)
+    video = rng.normal(size=(15, 2, 3, 2)) + np.sin(np.arange(15))[:, None, None, None]
+    video[rng.random(video.shape) < 0.15], video[4] = np.nan, np.nan
+    options = {"init": [[0, 0, 1], [0, 1, 1]], "mask": [[0, 0, 0], [1, 0, 0]], "state_dim": 2}
+    fit = quick_fit(
+        video[:12], 2, model=request.param, label_prior=ldt.LabelPrior(0.0), max_iter=1, **options
+    )
+    shrink = np.minimum(1, 0.95 / fit.params.spectral_radius)
+    return replace(
+        fit, params=replace(fit.params, transition=fit.params.transition * shrink)
+    ), video
+
+
+def test_score_matches_a_dense_gaussian(small):
+    fit, video = small
+    totals = np.zeros((4, 2))
+    for j, _, (model, y, c, r) in dense_groups(fit, video):
+        totals[:, j] += [oracles.path_posterior(model, y[:t], c, r)[1] for t in range(12, 16)]
+    score = fit.score(video[12:])
+    assert score.dims == ("time", "layer")
+    np.testing.assert_allclose(score, np.diff(totals, axis=0), atol=1e-8)
+    seen = np.isfinite(video[12:, fit.labels >= 0]).sum()
+    assert score.attrs["nats_per_value"] == pytest.approx(score.values.sum() / seen)
+
+
+def test_forecast_and_reconstruction_match_a_dense_gaussian(small):
+    fit, video = small
+    video = np.concatenate([video[:12], np.full_like(video[12:], np.nan)])
+    past, future = fit.reconstruct(), fit.forecast(3)
+    mean, sd = (
+        np.concatenate([past[name], future[name]]).reshape(15, -1) for name in ("mean", "sd")
+    )
+    for _, rows, (model, y, c, r) in dense_groups(fit, video):
+        path, _ = oracles.path_posterior(model, y, c, r)
+        centre = fit.params.pixel_mean.values.ravel()[rows]
+        np.testing.assert_allclose(mean[:, rows], centre + path.mean @ c.T, atol=1e-8)
+        known_loadings = np.einsum("ma,tab,mb->tm", c, path.cov, c) + r * np.isnan(y)
+        assert (sd[:, rows] ** 2 > known_loadings).all()
+    assert future["mean"][:, 1, 0].isnull().all() and future["time"].values.tolist() == [12, 13, 14]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_90_percent_forecast_intervals_cover(model):
+    covered = []
+    for seed in range(8):
+        scene = ldt.datasets.simulate(2, shape=(16, 16), frames=90, state_dim=4, random_seed=seed)
+        fit = quick_fit(
+            scene["video"][:80], 2, model=model, state_dim=4, init=scene["labels"], max_iter=10
+        )
+        forecast, future = fit.forecast(10), scene["video"].values[80:]
+        covered.append(np.mean((forecast["lower"] < future) & (future < forecast["upper"])))
+    assert 0.85 < np.mean(covered) < 0.95
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_filling_in_beats_the_mean_and_knows_its_error(scene, model):
+    truth = scene["video"].values
+    hidden = np.random.default_rng(0).random(truth.shape) < 0.2
+    video = np.where(hidden, np.nan, truth)
+    filled = quick_fit(
+        video, 2, model=model, state_dim=2, init=scene["labels"], max_iter=10
+    ).reconstruct()
+    errors, naive = (
+        (truth - filled["mean"].values)[hidden],
+        (truth - np.nanmean(video, axis=0))[hidden],
+    )
+    assert errors.std() < 0.92 * naive.std()
+    assert 0.8 < np.std(errors / filled["sd"].values[hidden]) < 1.25
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("gain", [1.0, 1.5])
+def test_synthesis_keeps_its_contrast_even_if_the_dynamics_explode(model, gain):
+    video = ldt.datasets.rings(2, shape=(24, 24), frames=40, random_seed=0)["video"]
+    fit = quick_fit(video, 2, model=model)
+    fit = replace(fit, params=replace(fit.params, transition=gain * fit.params.transition))
+    made = fit.synthesize(1000, noise=False, random_seed=0)
+    assert made.dtype == np.uint8 and video.min() <= made.min() and made.max() <= video.max()
+    assert 0.5 < made[-100:].std("time").mean() / video.std("time").mean() < 2
+    assert np.isfinite(fit.forecast(2000)["upper"]).all()
+
+
+def test_synthesis_follows_its_seed(fitted):
+    first, again, other = (fitted.synthesize(5, random_seed=seed) for seed in (0, 0, 1))
+    assert first.equals(again) and not first.equals(other)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fit: fit.synthesize(0),
+        lambda fit: fit.forecast(3, prob=90),
+        lambda fit: fit.score(fit.video[:, 1:]),
+        lambda fit: fit.score(fit.video * np.nan),
+    ],
+)
+def test_bad_arguments(small, call):
+    with pytest.raises(InputError):
+        call(small[0])
