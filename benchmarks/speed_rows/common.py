@@ -1,0 +1,62 @@
+"""Timing, the standard video and the format of a row."""
+
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+import ldt_ppl as ldt
+from ldt_ppl.errors import ConvergenceWarning
+
+warnings.simplefilter("ignore", ConvergenceWarning)
+
+
+def side_by_side(*jobs: Callable[[], object], rounds: int = 15, each: int = 1) -> list[float]:
+    """Median warm seconds of each job. They take turns, so that a slow spell hits them all."""
+    times = np.empty((rounds + 1, len(jobs)))
+    for at in np.ndindex(times.shape):
+        began = time.perf_counter()
+        for _ in range(each):
+            jobs[at[1]]()
+        times[at] = (time.perf_counter() - began) / each
+    return list(np.median(times[1:], axis=0))
+
+
+def standard_video(shape: tuple[int, int] = (110, 160), frames: int = 60) -> np.ndarray:
+    return ldt.datasets.rings(3, shape=shape, frames=frames, random_seed=0)["video"].values
+
+
+def floor() -> Callable[[], object]:
+    """The one product (N×T)(T×Kn) that a sweep of the standard video cannot do without."""
+    rng = np.random.default_rng(0)
+    y, x, out = (
+        rng.normal(size=(110 * 160, 60)),
+        rng.normal(size=(60, 30)),
+        np.empty((110 * 160, 30)),
+    )
+    return lambda: np.matmul(y, x, out=out)
+
+
+def seconds(value: float) -> str:
+    unit, scale = ("s", 1) if value >= 1 else ("ms", 1e3) if value >= 1e-3 else ("µs", 1e6)
+    return f"{value * scale:.3g} {unit}"
+
+
+def row(work: str, ours: str, baseline: str, ratio: str, target: str, met: bool) -> str:
+    return f"| {work} | {ours} | {baseline} | {ratio} | {target} | {'yes' if met else '**no**'} |"
+
+
+def at_most(
+    work: str, ours: float, name: str, base: float, limit: float, show: Callable = seconds
+) -> str:
+    ratio = ours / base
+    shown = f"{ratio:,.{int(ratio < 100)}f}×"
+    return row(work, show(ours), f"{name}: {show(base)}", shown, f"≤ {limit:,}×", ratio <= limit)
+
+
+def faster(work: str, ours: float, name: str, base: float, limit: float) -> str:
+    shown = f"{base / ours:.1f}× faster"
+    return row(
+        work, seconds(ours), f"{name}: {seconds(base)}", shown, f"≥ {limit}×", base / ours >= limit
+    )

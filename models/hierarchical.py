@@ -1,0 +1,48 @@
+"""The hierarchical LDT, in which each pixel draws its own contrast and loadings.
+
+z ~ Potts(α, β)
+sᵢ ~ InverseGamma(ν/2, ν/2)       cᵢ ~ N(0, sᵢ I)
+x₁⁽ʲ⁾ ~ N(μⱼ, Sⱼ)       xₜ₊₁⁽ʲ⁾ ~ N(Aⱼ xₜ⁽ʲ⁾, Qⱼ)       for each layer j
+yᵢₜ ~ N(meanᵢ + cᵢ·xₜ⁽ʲ⁾, sᵢ rⱼ)                        with j = zᵢ
+"""
+
+import numpy as np
+import pymc as pm
+
+import ldt_ppl as ldt
+
+
+def declare(video: np.ndarray, params: ldt.Params, prior: ldt.LabelPrior) -> pm.Model:
+    """For a grey (time, row, col) video."""
+    sizes = dict(zip(("time", "row", "col"), video.shape, strict=True))
+    sizes |= {"layer": params.n_layers, "state": params.state_dim}
+    alpha = np.ones(params.n_layers) if prior.weights is None else prior.weights
+    A, Q, mu, S = params.transition, params.state_cov, params.initial_mean, params.initial_cov
+    nu, r = params.dof, params.noise_var
+    with pm.Model(coords={dim: range(size) for dim, size in sizes.items()}) as model:
+        z = ldt.Potts(
+            "labels", alpha, prior.coupling, neighbors=prior.neighbors, dims=("row", "col")
+        )
+        s = ldt.PixelScales("scales", nu, dims=("row", "col"))
+        c = ldt.PixelLoadings("loadings", s, dims=("row", "col", "state"))
+        x = ldt.StatePaths("states", A, Q, mu, S, dims=("layer", "time", "state"))
+        ldt.HierarchicalVideo(
+            "video",
+            z,
+            x,
+            c,
+            s,
+            r,
+            pixel_mean=params.pixel_mean,
+            observed=video,
+            dims=("time", "row", "col"),
+        )
+    return model
+
+
+if __name__ == "__main__":
+    scene = ldt.datasets.simulate(2, shape=(16, 16), frames=40, state_dim=2, random_seed=0)
+    fit = ldt.fit(scene["video"], 2, model="hierarchical", state_dim=2, random_seed=0)
+    with declare(scene["video"].values, fit.params, fit.label_prior):
+        idata = pm.sample(200, initvals={"labels": fit.labels}, compute_convergence_checks=False)
+    print(ldt.diagnostics.summary(idata))
