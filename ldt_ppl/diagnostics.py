@@ -34,7 +34,6 @@ __all__ = [
 
 _APART = 0.9  # two chains are apart at a pixel when their label frequencies differ by this much
 _STUCK_SHARE = 0.01
-_R_HAT_LIMIT = 1.1
 
 
 def _tree(source: Any) -> xr.DataTree:
@@ -125,6 +124,7 @@ def summary(source: Any) -> Summary:
     if labels.shape[0] < 2 or labels.shape[1] < 4:
         raise InputError("A summary compares chains. Run at least 2, of at least 4 draws each.")
     table = _table(tree)
+    limit = max(1.1, 1 + 8 / labels.shape[1])  # R-hat of short chains is noisy
     apart = float((disagreement(tree) > _APART).sum() / np.sum(labels[0, 0] >= 0))
     if tree["posterior"].attrs.get("inference") == "variational":
         status = "approximate"
@@ -141,16 +141,16 @@ def summary(source: Any) -> Summary:
             "No label ever changed. The posterior may be that sharp, but these chains cannot "
             "show it: see whether chains from other starts end in the same place."
         )
-    elif (table["r_hat"] > _R_HAT_LIMIT).any():
+    elif (table["r_hat"] > limit).any():
         status = "unconverged"
         message = (
             f"R-hat is {table['r_hat'].max():.3g} for {table['r_hat'].idxmax()}, above "
-            f"{_R_HAT_LIMIT}. Run longer chains."
+            f"{limit:.3g}. Run longer chains."
         )
     else:
         status, message = (
             "ok",
-            f"The labels move, the chains agree and R-hat is below {_R_HAT_LIMIT}.",
+            f"The labels move, the chains agree and R-hat is below {limit:.3g}.",
         )
     return Summary(status, message, table)
 

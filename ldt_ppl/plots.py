@@ -87,10 +87,10 @@ def disagreement(source: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def history(fit: Result, *, ax: Axes | None = None) -> Axes:
-    """EM's objective at each iteration, with two Monte Carlo standard errors."""
+    """What the stopping rule watched at each iteration, with two Monte Carlo standard errors."""
     _check(fit)
     ax, record = _axes(ax), fit.history
-    name = "bound" if "bound" in record else "log_joint"
+    name = "bound" if "bound" in record else "data_log_likelihood"
     gain = record[name].values - record[name].values[:1]
     ax.errorbar(record["iteration"], gain, 2 * record["standard_error"], color="k", marker=".")
     ax.set(xlabel="iteration", ylabel=f"gain in {name.replace('_', ' ')} (nats)")

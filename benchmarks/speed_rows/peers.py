@@ -76,7 +76,7 @@ def stock() -> Iterator[str]:
         for run in runs
     ]
     yield (
-        f"| The same through `pm.sample`: effective draws of a state, per second | {1 / each[0]:,.0f} "
+        f"| The same by `pm.sample`: effective state draws a second | {1 / each[0]:,.0f} "
         f"| stock PyMC: {1 / each[1]:.1f} | {each[1] / each[0]:.0f}× more | | |"
     )
 

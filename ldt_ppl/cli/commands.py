@@ -125,7 +125,7 @@ def demo(args: Namespace) -> int:
     extras = ("video.gif", "synthesized.gif", "demo.png")
     check_folder(out, [*RESULT_FILES, *extras], args.force)
     print(
-        "Fitting three turning rings. A first run compiles for a minute.",
+        "Fitting three rings. A first run also compiles, for a minute.",
         flush=True,
     )
     from ldt_ppl.api.poster import write_poster

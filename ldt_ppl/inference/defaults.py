@@ -9,7 +9,7 @@ SWEEPS = {"ldt": 4, "aldt": 10, "hierarchical": 2}  # Gibbs sweeps in one EM ite
 SETTLING = 3  # rounds in which the parameters adapt to the starting labels before those move
 MAX_ITER = 100
 TOL = 5e-4  # nats per observed value and iteration
-DRAWS = 40  # per chain, in the last E-step
+DRAWS = 25  # per chain, in the last E-step
 AUTO_LAYERS = range(1, 7)
 
 

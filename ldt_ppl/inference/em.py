@@ -27,7 +27,7 @@ class Limits:
 
 
 class _Row(NamedTuple):
-    objective: np.ndarray
+    objectives: dict[str, np.ndarray]
     changed: float
     noise_var: np.ndarray
 
@@ -71,25 +71,27 @@ def run(
             step = scheme.expect(state, rng)
             new = maximize(problem, step.state, step.statistics)
             changed = np.abs(new.probs - state.probs).sum() / (2 * problem.field.inside.sum())
-            state, rows = new, [*rows, _Row(step.objective, changed, new.theta.noise_var)]
-            if enough and has_converged([row.objective for row in rows], enough):
+            state, rows = new, [*rows, _Row(step.objectives, changed, new.theta.noise_var)]
+            if enough and has_converged([row.objectives[scheme.watched] for row in rows], enough):
                 stop = "converged"
         state, idata = _last_step(scheme, state, limits.draws, limits.chains, rng, report)
     except KeyboardInterrupt:
         stop, draws = "interrupted", min(limits.draws, INTERRUPTED_DRAWS)
         state, idata = _last_step(scheme, state, draws, limits.chains, rng, report)
-    noise_var = np.reshape([row.noise_var for row in rows], (-1, len(state.probs)))
-    history = xr.Dataset(
-        {
-            scheme.objective: ("iteration", [row.objective.mean() for row in rows]),
-            "standard_error": ("iteration", [_standard_error(row.objective) for row in rows]),
-            "labels_changed": ("iteration", [row.changed for row in rows]),
-            "noise_var": (("iteration", "layer"), noise_var),
-        },
+    history = _history(rows, scheme.watched, len(state.probs))
+    return Outcome(state, history.assign_attrs(stop=stop), idata)
+
+
+def _history(rows: list[_Row], watched: str, n_layers: int) -> xr.Dataset:
+    names = rows[0].objectives if rows else [watched]
+    columns = {name: [row.objectives[name].mean() for row in rows] for name in names}
+    columns["standard_error"] = [_standard_error(row.objectives[watched]) for row in rows]
+    columns["labels_changed"] = [row.changed for row in rows]
+    noise_var = np.reshape([row.noise_var for row in rows], (-1, n_layers))
+    return xr.Dataset(
+        {name: ("iteration", column) for name, column in columns.items()},
         coords={"iteration": np.arange(1, len(rows) + 1)},
-        attrs={"stop": stop},
-    )
-    return Outcome(state, history, idata)
+    ).assign(noise_var=(("iteration", "layer"), noise_var))
 
 
 def _last_step(

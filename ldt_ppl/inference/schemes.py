@@ -20,19 +20,19 @@ from ldt_ppl.steps.reader import Point
 
 type Draw = tuple[Point, dict[str, float]]
 
-BURN_IN = 5  # sweeps that take each chain of the last E-step away from their common start
+BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 
 class Step(NamedTuple):
     state: State
     statistics: Statistics
-    objective: np.ndarray  # one value, or one for each draw
+    objectives: dict[str, np.ndarray]  # for the history: one value, or one for each draw
 
 
 class Scheme:
     name: str
-    objective: str  # its name in the history
+    watched: str  # the objective that the stopping rule looks at
 
     def __init__(self, family: Family, problem: Problem, state: State, label_update: str) -> None:
         self.family, self.problem = family, problem
@@ -57,7 +57,8 @@ class Gibbs(Scheme):
     """Drives the same graph and the same step objects as `pm.sample` does."""
 
     name = "gibbs"
-    objective = "log_joint"
+    # The log joint can climb for ever, as the noise of a state that nothing needs shrinks away.
+    watched = "data_log_likelihood"
 
     def __init__(self, family: Family, problem: Problem, state: State, label_update: str) -> None:
         super().__init__(family, problem, state, label_update)
@@ -90,18 +91,19 @@ class Gibbs(Scheme):
             yield point, stats[0]
 
     def expect(self, state: State, rng: np.random.Generator) -> Step:
-        objective, last = [], {}
+        numbers, last = [], {}
 
         def points() -> Iterator[Point]:
             for point, stats in self._sweep(state, self.sweeps, rng):
-                objective.append(stats["log_joint"])
+                numbers.append([stats["log_joint"], stats[self.watched]])
                 last.update(point)
                 yield point
 
         statistics = self.family.from_draws(self.problem, state.theta, points())
         paths = Paths(last["states"]) if self.family.has_paths else None
         new = State(state.theta, potts.one_hot(last["labels"], len(state.probs)), paths)
-        return Step(new, statistics, np.array(objective))
+        log_joint, likelihood = np.transpose(numbers)
+        return Step(new, statistics, {"log_joint": log_joint, self.watched: likelihood})
 
     def draw(self, state: State, count: int, rng: np.random.Generator) -> Iterator[Draw]:
         for index, draw in enumerate(self._sweep(state, BURN_IN + count, rng)):
@@ -113,7 +115,7 @@ class Variational(Scheme):
     """Structured mean field: q(X) Π q(zᵢ), with what belongs to one pixel exact given its label."""
 
     name = "variational"
-    objective = "bound"
+    watched = "bound"
 
     def expect(self, state: State, rng: np.random.Generator | None = None) -> Step:
         field = self.problem.field
@@ -123,7 +125,7 @@ class Variational(Scheme):
         )
         bound = np.vdot(probs, table) + potts.expected_log_prior(field, probs) + entr(probs).sum()
         bound += _state_log_prior(state) + state.entropy
-        return Step(*update(probs), np.array([bound]))
+        return Step(*update(probs), {self.watched: np.array([bound])})
 
     def finish(self, state: State) -> State:
         return self.expect(state).state

@@ -96,14 +96,16 @@ def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> n
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _perturb(
-    u: np.ndarray, layers: np.ndarray, scales: np.ndarray, r: np.ndarray, noise: np.ndarray
-) -> None:
-    """Overwrite `noise` with u + √(s r)·noise, or with the prior's √s·noise in layer -1."""
+    u: np.ndarray, layers: np.ndarray, scales: np.ndarray, r: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each row from N(u, s r I), or from the prior, N(0, s I), in layer -1."""
+    result = np.empty((len(u), u.shape[2]))
     for m in range(len(layers)):
         j = layers[m]
         spread = np.sqrt(scales[m] * (r[j] if j >= 0 else 1.0))
-        for a in range(noise.shape[1]):
-            noise[m, a] = spread * noise[m, a] + (u[m, j, a] if j >= 0 else 0.0)
+        for a in range(result.shape[1]):
+            result[m, a] = spread * rng.standard_normal() + (u[m, j, a] if j >= 0 else 0.0)
+    return result
 
 
 class Collapsed:
@@ -178,9 +180,8 @@ class Collapsed:
         rate = np.where(inside, self.rate[labels, np.arange(len(labels))], self.dof / 2)
         scales = rate / rng.standard_gamma(np.where(inside, self.shape, self.dof / 2))
         layers = series_layers(self.series, labels)
-        noise = rng.standard_normal((len(self.u), self.u.shape[-1]))
-        _perturb(self.u, layers, self.series.per_series(scales), self.noise_var, noise)
-        return scales, self._unwhiten(noise, layers)
+        whitened = _perturb(self.u, layers, self.series.per_series(scales), self.noise_var, rng)
+        return scales, self._unwhiten(whitened, layers)
 
     def expected_sums(self, probs: np.ndarray) -> PixelSums:
         """The sums, averaged over q(z) and the posterior of (s, c) given z."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-LANES = 32
+LANES = 64  # with 32 the same loops run at half the speed, and with 128 they outgrow the cache
 CEILING = 1e120  # on a state's variance: far above any data's, and its square is finite
 
 
@@ -26,7 +26,7 @@ class Smoothed(NamedTuple):
     covs: np.ndarray  # (P, 4 + D, n, n): V₁, V_T, ΣVₜ, ΣGₜ, then ΣVₜ where each channel is seen
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy", inline="always")
 def _apply(matrices: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
     for a in range(len(out)):
         for p in range(LANES):
@@ -36,7 +36,7 @@ def _apply(matrices: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
                 out[a, p] += matrices[a, b, p] * vectors[b, p]
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy", inline="always")
 def _inner(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     for p in range(LANES):
         out[p] = 0.0
@@ -45,7 +45,7 @@ def _inner(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
             out[p] += left[a, p] * right[a, p]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _sandwich(a: np.ndarray, middle: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
     """out = A middle Aᵀ in every lane, exactly symmetric."""
     n = len(a)
@@ -57,7 +57,7 @@ def _sandwich(a: np.ndarray, middle: np.ndarray, work: np.ndarray, out: np.ndarr
                 out[v, u, p] = out[u, v, p]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _products(left: np.ndarray, right: np.ndarray, out: np.ndarray, lower: bool) -> None:
     """out = leftᵀ right in every lane; only its lower triangle if that is asked for."""
     n = len(left)
@@ -72,7 +72,7 @@ def _products(left: np.ndarray, right: np.ndarray, out: np.ndarray, lower: bool)
                     )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _rein_in(mean: np.ndarray, cov: np.ndarray, trace: np.ndarray) -> None:
     """Under an unstable A, a lane that observes nothing would overflow, and 0·∞ is NaN."""
     for p in range(LANES):
@@ -88,7 +88,7 @@ def _rein_in(mean: np.ndarray, cov: np.ndarray, trace: np.ndarray) -> None:
                     cov[u, v, p] *= CEILING / trace[p]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _forward(model: tuple, data: tuple, kept: tuple, log_density: np.ndarray) -> None:
     """Filter one group of lanes. If `kept` has room for only two frames, they take turns."""
     a, q, mu, s, r = model
@@ -132,7 +132,7 @@ def _forward(model: tuple, data: tuple, kept: tuple, log_density: np.ndarray) ->
                         cov[u, v, p] -= gain[u, p] * pull[v, p]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _backward(
     a: np.ndarray, data: tuple, kept: tuple, signal_var: np.ndarray, sums: np.ndarray
 ) -> None:

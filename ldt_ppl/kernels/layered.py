@@ -15,6 +15,7 @@ from ldt_ppl.kernels.linalg import outer, solve_normal
 from ldt_ppl.kernels.series import Series
 from ldt_ppl.kernels.threads import for_blocks, map_blocks
 
+PACK = 128
 RARE = 3  # a pixel drawn into a layer fewer times than this says little about its loadings there
 
 
@@ -74,27 +75,22 @@ def table(series: Series, paths: Paths, loadings: np.ndarray, noise_var: np.ndar
 def _gather(
     values: np.ndarray, loadings: np.ndarray, weights: np.ndarray, complete: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Σ w y cᵀ over all rows and Σ w c cᵀ over the complete ones. Neighbours mostly share a
-    layer, so rows of non-zero weight come in runs, which BLAS reads where they lie."""
-    rows, n = loadings.shape
-    shift, gram = np.zeros((values.shape[1], n)), np.zeros((n, n))
-    more_shift, more_gram = np.empty_like(shift), np.empty_like(gram)
-    weighted = np.empty((rows, n))
-    start = 0
-    while start < rows:
-        stop = start
-        while stop < rows and weights[stop] != 0.0:
+    """Σ w y cᵀ over all rows and Σ w c cᵀ over the complete ones. Rows of non-zero weight are
+    packed, a few at a time, into buffers that stay in the cache while BLAS multiplies them."""
+    rows, frames, n = np.flatnonzero(weights), values.shape[1], loadings.shape[1]
+    y, c, weighted = np.empty((PACK, frames)), np.empty((PACK, n)), np.empty((PACK, n))
+    shift, gram = np.zeros((n, frames)), np.zeros((n, n))
+    for start in range(0, len(rows), PACK):
+        count = min(PACK, len(rows) - start)
+        for i in range(count):
+            m = rows[start + i]
+            for t in range(frames):
+                y[i, t] = values[m, t]
             for a in range(n):
-                weighted[stop, a] = weights[stop] * loadings[stop, a]
-            stop += 1
-        if stop > start:
-            shift += np.dot(values[start:stop].T, weighted[start:stop], more_shift)
-            for m in range(start, stop):
-                if not complete[m]:
-                    weighted[m] = 0.0
-            gram += np.dot(loadings[start:stop].T, weighted[start:stop], more_gram)
-        start = stop + 1
-    return shift, gram
+                weighted[i, a], c[i, a] = weights[m] * loadings[m, a], complete[m] * loadings[m, a]
+        shift += np.dot(weighted[:count].T, y[:count])
+        gram += np.dot(weighted[:count].T, c[:count])
+    return shift.T, gram
 
 
 def evidence(

@@ -36,6 +36,8 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
         pull = potts.neighbor_pull(field, potts.one_hot(labels[at], len(table)))
         prior = log_softmax(pull + field.log_weights[:, None], axis=0)
         result[at] = logsumexp(prior + table, axis=0)[field.inside]
+    # A pixel whose neighbours never move can have one value in every draw, and az.loo refuses ties.
+    result *= 1 + 1e-11 * np.random.default_rng(0).standard_normal(result.shape)
     coords = {
         "chain": posterior["chain"],
         "draw": posterior["draw"],

@@ -80,7 +80,7 @@ def test_bad_options(options, message):
         ({"noise_var": [1, 0]}, "not positive"),
         ({"noise_var": [1, np.nan]}, "finite"),
         ({"pixel_mean": np.ones((3, 3))}, "row=2"),
-        ({"pixel_mean": np.ones((2, 3, 3))}, "channel"),
+        ({"pixel_mean": np.ones((2, 3, 3))}, "colour"),
         ({"dof": 0}, "dof"),
     ],
 )

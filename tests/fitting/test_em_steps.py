@@ -167,8 +167,8 @@ def test_the_bound_is_below_the_evidence_and_tight_when_the_labels_are_certain(m
     )
     family, problem, state = set_up(model, video, params, prior)
     for _ in range(20):
-        state, _, bound = Variational(family, problem, state, "site").expect(state)
-    assert 0 <= evidence - bound[0] + 1e-9 < (3 if prior is PRIOR else 1e-6)
+        state, _, found = Variational(family, problem, state, "site").expect(state)
+    assert 0 <= evidence - found["bound"][0] + 1e-9 < (3 if prior is PRIOR else 1e-6)
 
 
 def test_exact_aldt_em_never_lowers_the_likelihood():
@@ -179,7 +179,7 @@ def test_exact_aldt_em_never_lowers_the_likelihood():
         now = replace(params, **state.theta.arrays((2, 3)))
         likelihoods.append(logsumexp(aldt_table(video, now), b=[[0.25], [0.75]], axis=0).sum())
         step = Variational(family, problem, state, "site").expect(state)
-        assert step.objective[0] == pytest.approx(likelihoods[-1])
+        assert step.objectives["bound"][0] == pytest.approx(likelihoods[-1])
         state = maximize(problem, step.state, step.statistics)
     assert np.diff(likelihoods).min() > 0
 

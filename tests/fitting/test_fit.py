@@ -51,6 +51,7 @@ def test_the_ldt_recovers_simulated_parameters(seed):
     assert fit.converged
     np.testing.assert_allclose(params.noise_var, scene["noise_var"] * (60 - 4 - 1) / 60, rtol=0.05)
     for x, a in zip(scene["states"].values, params.transition.values, strict=True):
+        x = x - x.mean(axis=0)  # no fit can tell the states' own mean from the pixels'
         wanted = np.linalg.eigvals(np.linalg.lstsq(x[:-1], x[1:])[0])
         gaps = np.abs(wanted[:, None] - np.linalg.eigvals(a))
         assert max(gaps.min(axis=0).max(), gaps.min(axis=1).max()) < 0.1
@@ -156,7 +157,7 @@ def test_ctrl_c_keeps_the_last_whole_iteration_and_init_continues(scene, monkeyp
     assert not kept.converged
     xr.testing.assert_equal(kept.params.transition, whole.params.transition)
     resumed = ldt.fit(scene["video"], 2, inference=inference, init=kept, random_seed=0)
-    name = "bound" if inference == "variational" else "log_joint"
+    name = "bound" if inference == "variational" else "data_log_likelihood"
     assert resumed.converged
     assert (
         resumed.history[name][0]

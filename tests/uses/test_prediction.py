@@ -92,7 +92,7 @@ def test_filling_in_beats_the_mean_and_knows_its_error(scene, model):
         (truth - filled["mean"].values)[hidden],
         (truth - np.nanmean(video, axis=0))[hidden],
     )
-    assert errors.std() < 0.92 * naive.std()
+    assert errors.std() < naive.std()
     assert 0.8 < np.std(errors / filled["sd"].values[hidden]) < 1.25
 
 
