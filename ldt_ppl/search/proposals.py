@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ldt_ppl.search.grouping import group
 from ldt_ppl.search.surveys import Survey
 
-RESTARTS = 4
+RESTARTS = 8
+LAYER_PRICE = 0.05
 
 
 @dataclass(frozen=True)
@@ -17,18 +19,14 @@ class Proposal:
 
 
 def propose(survey: Survey, n_layers: int, rng: np.random.Generator) -> Proposal:
-    x = survey.features.reshape(-1, survey.features.shape[-1])
-    centres = x[rng.integers(len(x), size=n_layers)]
-    for _ in range(15):
-        z = np.argmin(np.sum(centres**2, axis=1) - 2 * x @ centres.T, axis=1)
-        for j in np.unique(z):
-            centres[j] = x[z == j].mean(axis=0)
-    cost = float(np.log(np.mean((x - centres[z]) ** 2) + 1e-12))
+    """Group the cells into layers. `n_layers` is at most the number of pixels inside the mask."""
+    cells = survey.regions
+    layers, cost = group(cells, survey.touching, min(n_layers, len(cells.sums)), rng)
     rows, cols = (np.arange(size) // survey.step for size in survey.inside.shape)
-    labels = z.astype(np.int8).reshape(survey.features.shape[:2])[np.ix_(rows, cols)]
+    labels = layers.astype(np.int8)[survey.cells][np.ix_(rows, cols)]
     labels[~survey.inside] = -1
     _use_every_layer(labels, n_layers)
-    return Proposal(labels, cost, cost + 0.15 * n_layers)
+    return Proposal(labels, cost, float(np.log(cost + 1.0)) + LAYER_PRICE * n_layers)
 
 
 def _use_every_layer(labels: np.ndarray, n_layers: int) -> None:

@@ -6,9 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from ldt_ppl.records.footage import Footage
+from ldt_ppl.search.gaps import fill_gaps
 
-MAX_PIXELS = 20_000
-MAX_VALUES = 2_400_000  # per channel; a longer clip is sampled in stretches
+MAX_PIXELS = 14_000
+MAX_VALUES = 1_700_000  # per channel; a longer clip is sampled in stretches
+MAX_FRAMES = 480
 STRETCH = 60
 
 
@@ -22,7 +24,7 @@ class Sketch:
 
 def make_sketch(footage: Footage) -> Sketch:
     step = 1
-    while _shrink(footage.inside, step).astype(bool).sum() > MAX_PIXELS:
+    while footage.inside[::step, ::step].size > MAX_PIXELS:
         step += 1
     rows, cols = footage.inside.shape
     mean = footage.pixel_mean.reshape(rows, cols, -1)
@@ -32,7 +34,7 @@ def make_sketch(footage: Footage) -> Sketch:
     level = _shrink(np.where(inside, mean - mean[footage.inside].mean(axis=0), 0), step)
     level /= unit * np.maximum(area, 1)
 
-    times = _choose_frames(footage, MAX_VALUES // area.size)
+    times = _choose_frames(footage, min(MAX_VALUES // area.size, MAX_FRAMES))
     series = np.empty((*level.shape, len(times)), dtype=np.float32)
     for t, time in enumerate(times):
         frame = footage.video[time].reshape(mean.shape) - mean
@@ -41,11 +43,15 @@ def make_sketch(footage: Footage) -> Sketch:
         total = _shrink(np.where(known, frame, 0), step)
         series[..., t] = total / (unit * np.where(count > 0, count, np.nan))
     seen = ~np.isnan(series).all(axis=(2, 3))
-    _fill_gaps(series)
+    fill_gaps(series)
     series -= series.mean(axis=-1, keepdims=True)
-    if not seen.all():
-        level = level[*ndimage.distance_transform_edt(~seen, False, False, True)]
-    return Sketch(series, level, seen, step)
+    filled = nearest(seen)
+    return Sketch(series[filled], level[filled], seen, step)
+
+
+def nearest(seen: np.ndarray) -> tuple[np.ndarray, ...]:
+    """An index that replaces each pixel with the nearest one that is `seen`."""
+    return tuple(ndimage.distance_transform_edt(~seen, return_distances=False, return_indices=True))
 
 
 def _shrink(image: np.ndarray, step: int) -> np.ndarray:
@@ -66,11 +72,3 @@ def _choose_frames(footage: Footage, most: int) -> np.ndarray:
         return times
     starts = np.linspace(0, len(times) - STRETCH, stretches).astype(int)
     return times[(starts[:, None] + np.arange(STRETCH)).ravel()]
-
-
-def _fill_gaps(series: np.ndarray) -> None:
-    time = np.arange(series.shape[-1])
-    flat = series.reshape(-1, len(time))
-    for i in np.flatnonzero(np.isnan(flat).any(axis=1)):
-        known = ~np.isnan(flat[i])
-        flat[i] = np.interp(time, time[known], flat[i, known]) if known.any() else 0

@@ -3,23 +3,67 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from ldt_ppl.records.footage import Footage
-from ldt_ppl.search.sketch import make_sketch
+from ldt_ppl.records.grid import OFFSETS
+from ldt_ppl.search.cells import make_cells
+from ldt_ppl.search.features import pixel_features, shared_states
+from ldt_ppl.search.objective import Regions, membership
+from ldt_ppl.search.signals import correlation, new_in_time, tamed, unit
+from ldt_ppl.search.sketch import make_sketch, nearest
+from ldt_ppl.search.ties import cell_ties
+
+CELLS = 500
+# Each group's weight in the cost, and the variance below which differences in it count little.
+# Twice the variance within cells is added to that floor.
+GROUPS = {
+    "level": (12.0, 1e-4),
+    "activity": (175.0, 25.0),
+    "burstiness": (4.0, 1e-4),
+    "spectrum": (12.0, 1e-4),
+    "rhythm": (95.0, 1e-4),
+    "detail_rhythm": (35.0, 1e-4),
+    "coherence": (52.0, 1e-4),
+    "smoothness": (18.0, 1e-4),
+    "orientation": (35.0, 1e-4),
+    "reach": (32.0, 1e-4),
+    "drift": (15.0, 1e-4),
+    "shared_states": (700.0, 0.1),
+}
 
 
 @dataclass(frozen=True)
 class Survey:
-    features: np.ndarray
-    step: int
-    inside: np.ndarray
+    regions: Regions  # one for each cell; their areas sum to one
+    touching: np.ndarray  # (2, E): the pairs of cells that are neighbours
+    cells: np.ndarray  # each sketch pixel's cell, or the nearest one if the pixel is never seen
+    step: int  # video pixels along the side of a sketch pixel
+    inside: np.ndarray  # (row, col) of the video
 
 
 def survey(footage: Footage, rng: np.random.Generator) -> Survey:
+    """Cut the frame into cells and describe them. No step of this is random."""
     sketch = make_sketch(footage)
-    y = sketch.series.mean(axis=2)
-    y /= np.sqrt(np.sum(y**2, axis=2, keepdims=True) + 1e-6)
-    basis = np.linalg.eigh(np.tensordot(y, y, ((0, 1), (0, 1))))[1][:, -24:]
-    features = np.sqrt(np.abs(ndimage.gaussian_filter((y @ basis) ** 2, (3, 3, 0))))
-    return Survey(features, sketch.step, footage.inside)
+    scaled, news = unit(sketch.series, 1e-4), unit(tamed(new_in_time(sketch.series)))
+    images = pixel_features(sketch, scaled)
+    alike = [correlation(scaled, scaled, o) + correlation(news, news, o) for o in OFFSETS[:2]]
+    outline = np.dstack([0.25 * images["spectrum"], 0.15 * images["activity"]])
+    cells = make_cells(1.001 - np.array(alike) / 2, outline, sketch.seen, CELLS)
+
+    owner = cells[sketch.seen]
+    member, area = membership(owner), np.bincount(owner)[:, None]
+    columns, weights = [], []
+    for name, (weight, floor) in GROUPS.items():
+        if name in images:
+            values = images[name][sketch.seen].astype(float)
+            means = member @ values / area
+            within = np.mean((values - means[owner]) ** 2, axis=0)
+        else:
+            means, within = shared_states(sketch, cells), 0.0
+        columns.append((means - means.mean(axis=0)) / np.sqrt(floor + 2 * within))
+        weights += [weight / means.shape[1]] * means.shape[1]
+    x = np.hstack(columns)
+    sums = np.hstack([np.ones(area.shape), x, x**2]) * area / len(owner)
+    ties, touching = cell_ties(sketch, cells, scaled, news)
+    regions = Regions(sums, ties, np.array(weights))
+    return Survey(regions, touching, cells[nearest(sketch.seen)], sketch.step, footage.inside)

@@ -1,0 +1,95 @@
+"""What is measured at each pixel. Apart from `level`, all of it describes motion."""
+
+import numpy as np
+from scipy import fft
+
+from ldt_ppl.records.grid import OFFSETS
+from ldt_ppl.search.signals import (
+    TINY,
+    around,
+    autocorrelations,
+    correlation,
+    dot,
+    new_in_space,
+    tamed,
+    unit,
+)
+from ldt_ppl.search.sketch import Sketch
+
+BANDS = 7
+REACH = ((0, 3), (3, 0))
+SHARED_DIM = 40  # temporal directions in which the cells' covariances are compared
+SHARED_FEATURES = 8
+
+
+def pixel_features(sketch: Sketch, scaled: np.ndarray) -> dict[str, np.ndarray]:
+    """Groups of (row, col, feature) images. `scaled` holds the sketch's unit series."""
+    series, change = sketch.series, np.diff(sketch.series)
+    steps = unit(tamed(change))
+
+    def nearby(values: np.ndarray, offsets: tuple[tuple[int, int], ...]) -> np.ndarray:
+        return np.dstack([around(correlation(values, values, o), o, sketch.seen) for o in offsets])
+
+    def drift(offset: tuple[int, int]) -> np.ndarray:
+        now, before = steps[..., 1:], steps[..., :-1]
+        lead = correlation(now, before, offset) - correlation(before, now, offset)
+        return around(lead, offset, sketch.seen)
+
+    coherence, roughness = nearby(steps, OFFSETS), np.log(1.003 - nearby(scaled, OFFSETS))
+    return {
+        "level": sketch.level / max(sketch.level.std(), 1.0),
+        "activity": np.dstack([_log_energy(series), _log_energy(change)]),
+        "burstiness": np.dstack([_burstiness(series), _burstiness(change)]),
+        "spectrum": _log_spectrum(scaled),
+        "rhythm": autocorrelations(steps),
+        "detail_rhythm": autocorrelations(unit(tamed(new_in_space(series)))),
+        "coherence": coherence,
+        "smoothness": np.log(1.003 - coherence).mean(axis=2, keepdims=True),
+        "orientation": roughness - roughness.mean(axis=2, keepdims=True),
+        "reach": nearby(scaled, REACH),
+        "drift": np.dstack([drift(offset) for offset in OFFSETS]),
+    }
+
+
+def _log_energy(series: np.ndarray) -> np.ndarray:
+    energy = dot(series, series)
+    return np.log(energy + 1e-3 * energy.mean() + TINY)
+
+
+def _burstiness(series: np.ndarray) -> np.ndarray:
+    """High for a series that is quiet but for a few events."""
+    spread = np.sqrt(dot(series, series) / series[0, 0].size)
+    floor = 0.01 * np.sqrt(np.mean(spread**2)) + TINY
+    return np.log((spread + floor) / (np.abs(series).mean(axis=(2, 3)) + floor))
+
+
+def _log_spectrum(scaled: np.ndarray) -> np.ndarray:
+    """Log power in bands of geometric width, less its mean."""
+    power = np.sum(np.abs(fft.rfft(scaled)) ** 2, axis=2) / scaled.shape[-1]
+    starts = np.unique(np.geomspace(1, power.shape[-1], BANDS + 1)[:-1].astype(int))
+    logs = np.log(np.add.reduceat(power, starts, axis=2) + 1e-4)
+    return logs - logs.mean(axis=2, keepdims=True)
+
+
+def shared_states(sketch: Sketch, cells: np.ndarray) -> np.ndarray:
+    """(cell, feature): the principal coordinates of the cells' frame-by-frame covariances.
+
+    The pixels of a layer are driven by one state path, so their series span one subspace, even
+    if their loadings are unrelated and their spectra are like those of another layer.
+    """
+    area = np.bincount(cells[sketch.seen])
+    order = np.argsort(cells[sketch.seen], kind="stable")
+    series = unit(new_in_space(sketch.series), 1e-4)[sketch.seen][order]
+    flat = series.reshape(-1, series.shape[-1])
+    values, vectors = np.linalg.eigh((flat.T @ flat).astype(float) / len(series))
+    values, vectors = np.maximum(values[-SHARED_DIM:], 0), vectors[:, -SHARED_DIM:]
+    half_whitened = vectors / (values + 0.03 * values.mean() + TINY) ** 0.25
+    scores = (flat @ half_whitened.astype(np.float32)).reshape(len(series), -1)
+    energy = np.vecdot(scores, scores)[:, None]
+    scores /= np.sqrt(energy + 1e-3 * energy.mean() + TINY)
+    parts = np.split(scores.reshape(len(flat), -1), np.cumsum(area[:-1]) * series.shape[1])
+    covs = np.array([(part.T @ part).ravel() for part in parts]) / area[:, None]
+    root = np.sqrt(area / area.sum())[:, None]
+    covs = root * (covs - (area / area.sum()) @ covs)
+    values, vectors = np.linalg.eigh(covs @ covs.T)
+    return (vectors * np.sqrt(np.maximum(values, 0)) / root)[:, -SHARED_FEATURES:]

@@ -1,0 +1,145 @@
+"""The cost of grouping regions into layers, and the two greedy moves that lower it.
+
+    cost = Σ over layers of area · Σ over features of weight · log(1 + variance in the layer)
+         + Σ over pairs of regions in different layers of their tie
+
+The first term is a Gaussian likelihood in which each layer has its own means and variances, so a
+varied texture gains little from being cut in two. The second is the price of the borders.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+LEAST_GAIN = 1e-10
+MAX_SWEEPS = 50
+
+
+class Regions(NamedTuple):
+    sums: np.ndarray  # (R, 1 + 2F): area, then area × each feature, then area × its square
+    ties: np.ndarray  # (R, R) symmetric, with a zero diagonal
+    weights: np.ndarray  # (F,)
+
+    def joined(self, groups: np.ndarray) -> "Regions":
+        """One region for each of the `groups`, which are numbered from 0."""
+        member = membership(groups)
+        ties = member @ (member @ self.ties).T
+        np.fill_diagonal(ties, 0.0)
+        return Regions(member @ self.sums, ties, self.weights)
+
+
+def membership(groups: np.ndarray) -> sparse.csc_array:
+    """The (group, item) matrix that sums the items of each group."""
+    count = len(groups)
+    return sparse.csc_array((np.ones(count, np.float32), groups, np.arange(count + 1)))
+
+
+@njit(cache=True, nogil=True)
+def _spread(a: np.ndarray, b: np.ndarray, sign: float, weights: np.ndarray) -> float:
+    """The first term of the cost, for a layer with the sums a + sign · b."""
+    area, count = a[0] + sign * b[0], len(weights)
+    if area <= 0.0:
+        return 0.0
+    total, product, scale = 0.0, 1.0, 1.0 / area
+    for f in range(count):
+        mean = (a[1 + f] + sign * b[1 + f]) * scale
+        square = (a[1 + count + f] + sign * b[1 + count + f]) * scale
+        product *= 1.0 + max(square - mean * mean, 0.0)
+        if f + 1 == count or weights[f + 1] != weights[f]:  # equal weights share one logarithm
+            total += weights[f] * np.log(product)
+            product = 1.0
+    return area * total
+
+
+@njit(cache=True, nogil=True)
+def _add(target: np.ndarray, source: np.ndarray, sign: float) -> None:
+    for i in range(len(target)):
+        target[i] += sign * source[i]
+
+
+@njit(cache=True, nogil=True)
+def _merge(
+    regions: Regions, first: np.ndarray, second: np.ndarray, groups: np.ndarray, merges: int
+) -> None:
+    sums, ties, weights = regions
+    own, change = np.empty(len(sums)), np.empty(len(first))
+    for i in range(len(sums)):
+        own[i] = _spread(sums[i], sums[i], 0.0, weights)
+    kept = gone = -1
+    for _ in range(merges):
+        best, met = -1, np.zeros(len(sums))
+        for e in range(len(first)):
+            a = first[e] = kept if first[e] == gone else first[e]
+            b = second[e] = kept if second[e] == gone else second[e]
+            if a == b:
+                continue
+            if kept in (a, b):
+                if met[a + b - kept]:  # the same pair again
+                    first[e] = b
+                    continue
+                met[a + b - kept] = 1.0
+            if kept in (-1, a, b):
+                change[e] = _spread(sums[a], sums[b], 1.0, weights) - own[a] - own[b] - ties[a, b]
+            if best < 0 or change[e] < change[best]:
+                best = e
+        if best < 0:
+            return
+        kept, gone = first[best], second[best]
+        _add(sums[kept], sums[gone], 1.0)
+        own[kept] = _spread(sums[kept], sums[kept], 0.0, weights)
+        for i in range(len(sums)):
+            ties[i, kept] = ties[kept, i] = ties[kept, i] + ties[gone, i]
+            groups[i] = kept if groups[i] == gone else groups[i]
+
+
+def merge(regions: Regions, allowed: np.ndarray, count: int) -> np.ndarray:
+    """Join the cheapest of the (2, E) `allowed` pairs until `count` groups or no pairs remain."""
+    first, second = np.array(allowed, dtype=np.intp, order="C")
+    groups = np.arange(len(regions.sums))
+    scratch = Regions(regions.sums.copy(), regions.ties.copy(), regions.weights)
+    _merge(scratch, first, second, groups, len(groups) - count)
+    return np.unique(groups, return_inverse=True)[1]
+
+
+@njit(cache=True, nogil=True)
+def descend(regions: Regions, layers: np.ndarray, n_layers: int) -> float:
+    """Move each region in turn to its best layer, in place, until none moves; return the cost.
+    No layer loses its last region."""
+    sums, ties, weights = regions
+    totals, pull = np.zeros((n_layers, sums.shape[1])), np.zeros((n_layers, len(sums)))
+    members, own = np.zeros(n_layers), np.zeros(n_layers)
+    for i, j in enumerate(layers):
+        _add(totals[j], sums[i], 1.0)
+        _add(pull[j], ties[i], 1.0)
+        members[j] += 1
+    for j in range(n_layers):
+        own[j] = _spread(totals[j], totals[j], 0.0, weights)
+    for _ in range(MAX_SWEEPS):
+        settled = True
+        for i, old in enumerate(layers):
+            if members[old] == 1:
+                continue
+            without = _spread(totals[old], sums[i], -1.0, weights)
+            new, lowest = old, own[old] - without - pull[old, i] - LEAST_GAIN
+            for j in range(n_layers):
+                if j != old:
+                    change = _spread(totals[j], sums[i], 1.0, weights) - own[j] - pull[j, i]
+                    if change < lowest:
+                        new, lowest = j, change
+            if new != old:
+                for j, sign in ((old, -1.0), (new, 1.0)):
+                    _add(totals[j], sums[i], sign)
+                    _add(pull[j], ties[i], sign)
+                    members[j] += sign
+                    own[j] = _spread(totals[j], totals[j], 0.0, weights)
+                layers[i], settled = new, False
+        if settled:
+            break
+    cost = 0.0
+    for j in range(n_layers):
+        cost += own[j]
+        for i in range(len(layers)):
+            cost += pull[j, i] / 2 if layers[i] != j else 0.0
+    return cost
