@@ -95,6 +95,13 @@ def _state_space(model: tuple, endog: int) -> SimulationSmoother:
     return space
 
 
+def _set_data(space: SimulationSmoother, y: np.ndarray, design: np.ndarray) -> None:
+    """In place, which is kinder to statsmodels than building a model for each data set."""
+    space["design"] = design
+    space._initialize_representation()
+    np.asarray(space._statespace.obs)[:] = y
+
+
 def path() -> Iterator[str]:
     rng = np.random.default_rng(0)
     model, c = _layer(rng), rng.normal(size=(8800, N))
@@ -110,9 +117,7 @@ def path() -> Iterator[str]:
 
     def theirs() -> np.ndarray:
         lower = np.linalg.cholesky(c.T @ c)
-        space.endog[:] = np.linalg.solve(lower, c.T @ series.values)
-        space["design"] = lower.T
-        space._initialize_representation()
+        _set_data(space, np.linalg.solve(lower, c.T @ series.values), lower.T)
         simulator.simulate(rng=rng)
         return simulator.simulated_state.T
 
@@ -142,13 +147,14 @@ def smoother() -> Iterator[str]:
     def by_statsmodels() -> np.ndarray:
         means = []
         for series, loadings in zip(y, c, strict=True):
-            space.endog[:], space["design"] = series, loadings
+            _set_data(space, series, loadings)
             wanted = {
                 "smoother_state": True,
                 "smoother_state_cov": True,
                 "smoother_state_autocov": True,
             }
             space.set_smoother_output(0, **wanted)
+            space._filter()
             means.append(np.array(space._smooth().smoothed_state).T)
         return np.array(means)
 

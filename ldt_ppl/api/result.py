@@ -26,7 +26,8 @@ class Fit(Result):
         label_prior: the `LabelPrior` that was used.
         idata: the last E-step's draws of labels and states, as an `xarray.DataTree` for ArviZ.
         history: per EM iteration, the mean `log_joint` and `data_log_likelihood` (Gibbs) or the
-            `bound` (variational), the last one's `standard_error`, the share of `labels_changed`, and `noise_var`.
+            `bound` (variational), the last one's `standard_error`, the share of
+            `labels_changed`, and `noise_var`.
         converged: whether EM stopped by its rule.
         states: (layer, time, state), one path that goes with `params`; None for the ALDT.
         criterion: with n_layers="auto", its value for each candidate; the lowest won.

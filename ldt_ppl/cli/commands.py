@@ -17,6 +17,7 @@ from ldt_ppl.files.fitfile import read_fit
 from ldt_ppl.files.outputs import RESULT_FILES, check_folder, write_results
 from ldt_ppl.files.write import check_video_path, write_video
 from ldt_ppl.records.result import Result
+from ldt_ppl.uses.agreement import rand_index
 
 
 def _exit_code(result: Result) -> int:
@@ -137,8 +138,6 @@ def demo(args: Namespace) -> int:
     for name, video in zip(extras, (scene["video"], made), strict=False):
         write_video(video, out / name, value_range=(0, 255))
     write_poster(result, made, out / extras[2])
-    print(
-        f"{result}\nRand index: {ldt_ppl.diagnostics.rand_index(result.labels, scene['labels']):.3f}"
-    )
+    print(f"{result}\nRand index: {rand_index(result.labels, scene['labels']):.3f}")
     print(f"Wrote {', '.join(extras + RESULT_FILES)} to {out}")
     return _exit_code(result)

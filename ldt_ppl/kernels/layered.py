@@ -82,13 +82,19 @@ def _gather(
     shift, gram = np.zeros((n, frames)), np.zeros((n, n))
     for start in range(0, len(rows), PACK):
         count = min(PACK, len(rows) - start)
+        first = rows[start]
+        adjacent = rows[start + count - 1] - first == count - 1  # then the values need no copy
         for i in range(count):
             m = rows[start + i]
-            for t in range(frames):
-                y[i, t] = values[m, t]
+            weight, counted = weights[m], 1.0 if complete[m] else 0.0
             for a in range(n):
-                weighted[i, a], c[i, a] = weights[m] * loadings[m, a], complete[m] * loadings[m, a]
-        shift += np.dot(weighted[:count].T, y[:count])
+                weighted[i, a], c[i, a] = weight * loadings[m, a], counted * loadings[m, a]
+            if not adjacent:
+                for t in range(frames):
+                    y[i, t] = values[m, t]
+        shift += np.dot(
+            weighted[:count].T, values[first : first + count] if adjacent else y[:count]
+        )
         gram += np.dot(weighted[:count].T, c[:count])
     return shift.T, gram
 

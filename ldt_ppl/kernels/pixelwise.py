@@ -11,7 +11,7 @@ from ldt_ppl.kernels.linalg import outer, solve_normal, transposed
 from ldt_ppl.kernels.series import Series
 from ldt_ppl.kernels.threads import for_blocks, map_blocks
 
-BLOCK = 4 * kalman.LANES
+BLOCK = 256
 STILL = 1e-12  # of the noise variance: values and signal below it are rounding error
 
 
