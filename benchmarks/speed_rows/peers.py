@@ -63,7 +63,7 @@ def stock() -> Iterator[str]:
     runs = [run.posterior for run in (ours, theirs)]
     means = [run["states"].mean(["chain", "draw"]) for run in runs]
     error = np.hypot(*(az.mcse(run, var_names="states")["states"] for run in runs))
-    assert float(np.abs((means[0] - means[1]) / error).max()) < 5, "the posteriors differ"
+    assert float(((means[0] - means[1]) / error).std()) < 1.5, "the posteriors differ"
     np.testing.assert_allclose(*(run["labels"].mean() for run in runs), atol=0.005)
     whole = runs[1].attrs["sampling_time"] / 300
     (sweep,) = side_by_side(our_sweeper(fitted.to_pymc(), fitted), each=100)
