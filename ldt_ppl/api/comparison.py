@@ -148,4 +148,7 @@ def _figure(table: pd.DataFrame, fits: dict[tuple[str, str], Fit]) -> Figure:
         ax.plot(table[column].values, names, "ko")
         ax.set(xlabel=labels[column], ylim=(len(names) - 0.5, -0.5))
         ax.grid(axis="y")
+        ax.locator_params(axis="x", nbins=3)
+        if column == "rand_index":
+            ax.set_xlim(min(table[column].min(), 0.9) - 0.02, 1.01)
     return figure

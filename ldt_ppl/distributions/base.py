@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -14,6 +15,12 @@ from ldt_ppl.records.checks import real_array
 from ldt_ppl.records.params import DIMS
 
 type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
+
+
+@pt._as_tensor_variable.register
+def _from_data_array(array: xr.DataArray, *args: Any, **kwargs: Any) -> Tensor:
+    """Our results are DataArrays, and users hand them back to PyMC, as in `initvals`."""
+    return pt.as_tensor_variable(array.values, *args, **kwargs)
 
 
 class WholeRV(RandomVariable):

@@ -1,8 +1,9 @@
 """A Metropolis move along the ridge on which states and loadings pin each other.
 
 x → Rx with c → R⁻ᵀc leaves every fitted value alone, so only the two priors and the Jacobian
-|R|^(T - M) judge it, and they need only small sums. The proposals are plane rotations, which
-the loadings' prior cannot see, and shears and stretches of the size that it allows.
+|R|^(T - M) judge it, and they need only small sums. The proposals are plane rotations and
+reflections, which the loadings' prior cannot see, and shears and stretches of the size that it
+allows. Without reflections, states that turn the wrong way round could never be put right.
 """
 
 import numpy as np
@@ -42,7 +43,9 @@ def _walk(
     for move in range(-1, len(normal)):  # move -1 is the identity, which scores the start
         a, step, log_det = int(uniform[move, 0] * n), normal[move] * (move >= 0), 0.0
         b = int(uniform[move, 1] * n)
-        if a == b:
+        if a == b and move % 2 == 0:
+            block = inverse = (-1.0, 0.0, 0.0, 1.0)
+        elif a == b:
             log_det = step * sizes[1] / 2
             block = (np.exp(log_det), 0.0, 0.0, 1.0)
             inverse = (np.exp(-log_det), 0.0, 0.0, 1.0)

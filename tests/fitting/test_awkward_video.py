@@ -112,9 +112,11 @@ def test_degenerate_video_gives_finite_results(kind, model, inference):
     )
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_300_iterations_on_1000_frames(model):
-    video = ldt.datasets.simulate(2, shape=(8, 8), frames=1000, state_dim=2, random_seed=0)["video"]
+@pytest.mark.parametrize(("model", "side"), [("hierarchical", 15), ("ldt", 15), ("aldt", 4)])
+def test_300_iterations_on_1000_frames(model, side):
+    video = ldt.datasets.simulate(2, shape=(side, side), frames=1000, state_dim=2, random_seed=0)[
+        "video"
+    ]
     fit = quick_fit(video, 2, model=model, state_dim=3, max_iter=300, tol=0)
     assert fit.history.sizes["iteration"] == 300
     assert_finite(fit)

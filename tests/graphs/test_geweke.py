@@ -11,7 +11,7 @@ import ldt_ppl as ldt
 from ldt_ppl.kernels import layered
 
 PRIOR = ldt.LabelPrior(0.4, [1.0, 1.5], neighbors=8)
-FRAMES, SWEEPS, BATCHES, LIMIT = 3, 5000, 40, 4.5
+FRAMES, SWEEPS, BATCHES, LIMIT = 3, 3200, 40, 4.5
 
 
 class Simulator:

@@ -80,3 +80,19 @@ def test_the_statistics_are_the_logp_of_the_draw():
     np.testing.assert_array_equal(stats["border_length"], border)
     np.testing.assert_array_equal(stats["flips"][1:], np.sum(z[1:] != z[:-1], axis=(1, 2)))
     np.testing.assert_array_equal(stats["layer_size_0"], 3 + np.abs(z.sum(axis=(1, 2)) - 3))
+
+
+def test_states_that_start_as_their_mirror_image_are_turned_round():
+    turn = np.array([[[0.8, -0.5], [0.5, 0.8]]])
+    params = ldt.Params(
+        transition=turn,
+        state_cov=[0.1 * np.eye(2)],
+        initial_mean=[[0, 0]],
+        initial_cov=[np.eye(2)],
+        noise_var=[0.3],
+    )
+    model = ldt.hierarchical_model(np.zeros((40, 12, 12)), params)
+    states, video = pm.draw([model["states"], model["video"]], random_seed=0, mode="FAST_COMPILE")
+    pm.set_data({"frames": video}, model)
+    x = sample(model, 1, initvals={"states": states * [1, -1]}).posterior["states"].values[0, 0, 0]
+    assert np.linalg.lstsq(x[:-1], x[1:])[0][0, 1] > 0.3

@@ -104,3 +104,13 @@ def test_the_block_cannot_be_split(graph):
 def test_a_start_out_of_range_is_refused(start):
     with pytest.raises(InputError, match="labels start"):
         sample(ldt.ldt_model(VIDEO, PARAMS), 5, initvals={"labels": start})
+
+
+def test_a_fits_own_arrays_go_back_into_pymc(fitted):
+    model = fitted.to_pymc()
+    pm.set_data(
+        {"noise_var": fitted.params.noise_var, "coupling": 1e3 * fitted.label_prior.coupling}, model
+    )
+    idata = sample(model, 3, tune=0, initvals={"labels": fitted.labels})
+    assert (idata.posterior["labels"] == fitted.labels).mean() > 0.9
+    assert "labels" not in [rv.name for rv in pm.do(model, {"labels": fitted.labels}).free_RVs]
