@@ -134,7 +134,7 @@ def after_basis_moves(n, frames, n_series, claimed):
     x = prior.mean + (rng.normal(size=(draws, frames * n)) @ root.T).reshape(draws, frames, n)
     c = rng.normal(size=(draws, n_series, n))
     dynamics = Dynamics(*(array.repeat(draws, axis=0) for array in arrays))
-    for _ in range(4):
+    for _ in range(10):
         bases = basis.draw_bases(dynamics, x, c.mT @ c, np.full(draws, claimed), rng)
         assert np.mean((bases != np.eye(n)).any(axis=(1, 2))) > 0.5
         x, c = x @ bases.mT, c @ np.linalg.inv(bases)
