@@ -9,10 +9,12 @@ from ldt_ppl.kernels.linalg import floored
 def power(dynamics: Dynamics, gram: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
     """(K, F): the spectral density of c·xₜ, averaged over loadings with E[c cᵀ] = `gram`.
     Frequencies are in cycles per frame."""
-    turn = np.exp(2j * np.pi * frequencies)[:, None, None] * np.eye(gram.shape[-1])
-    response = np.linalg.pinv(turn - dynamics.transition[:, None])
+    turn = np.exp(2j * np.pi * frequencies + 1e-9)  # off the circle, where A may have eigenvalues
+    response = np.linalg.inv(
+        turn[:, None, None] * np.eye(gram.shape[-1]) - dynamics.transition[:, None]
+    )
     return np.einsum(
-        "kab,kfbc,kcd,kfad->kf", gram, response, dynamics.state_cov, response.conj()
+        "kab,kfab->kf", gram, response @ dynamics.state_cov[:, None] @ response.mT.conj()
     ).real
 
 
