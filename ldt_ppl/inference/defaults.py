@@ -11,8 +11,11 @@ MAX_ITER = 100
 TOL = 5e-4  # nats per observed value and iteration
 DRAWS = 25  # per chain, in the last E-step
 AUTO_LAYERS = range(1, 7)
+COUPLING = 0.4  # per value of a pixel, on an edge of full strength
 
 
 def label_prior(footage: Footage, model: str) -> LabelPrior:
-    """Per-edge couplings on 8 neighbours."""
-    return LabelPrior(10.0 * edge_strengths(footage), neighbors=8)
+    """Per-edge couplings on 8 neighbours. The models count neighbouring pixels as independent
+    evidence, an error that grows with the values seen at each pixel, so the couplings do too."""
+    values = footage.seen().sum() / footage.inside.sum()
+    return LabelPrior(COUPLING * values * edge_strengths(footage), neighbors=8)

@@ -5,17 +5,16 @@ import numpy as np
 from ldt_ppl.records.footage import Footage
 from ldt_ppl.records.grid import OFFSETS, ends
 
-WEAKEST = 0.1
-FULL = 0.7  # the correlation at which an edge has its full strength
+WEAKEST = 0.35
 BLOCK = 500_000  # values handled at once
 
 
 def edge_strengths(footage: Footage) -> np.ndarray:
     """(4, row, col) numbers in (0, 1]: low on edges that look like a border."""
-    return WEAKEST + (1 - WEAKEST) * np.clip(edge_correlations(footage) / FULL, 0, 1) ** 2
+    return WEAKEST + (1 - WEAKEST) * np.clip(_edge_correlations(footage), 0, 1) ** 2
 
 
-def edge_correlations(footage: Footage) -> np.ndarray:
+def _edge_correlations(footage: Footage) -> np.ndarray:
     """(4, row, col): the mean of the correlations of two pixels' values and of their changes."""
     rows, cols = footage.inside.shape
     rho = np.zeros((len(OFFSETS), rows, cols))

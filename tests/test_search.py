@@ -1,0 +1,147 @@
+import itertools
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from ldt_ppl.datasets import rings, simulate
+from ldt_ppl.records import correlation
+from ldt_ppl.records.footage import check_footage
+from ldt_ppl.search import propose, survey
+from ldt_ppl.search.grouping import group
+from ldt_ppl.search.objective import Regions
+from ldt_ppl.uses.agreement import rand_index
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def start(video, k, mask=None):
+    rng = np.random.default_rng(0)
+    surveyed = survey(check_footage(video, mask), rng)
+    labels = min((propose(surveyed, k, rng) for _ in range(2)), key=lambda p: p.cost).labels
+    inside = np.ones(labels.shape, bool) if mask is None else ~mask
+    assert labels.dtype == np.int8 and labels.shape == video.shape[1:3]
+    assert np.unique(labels[inside]).tolist() == list(range(k))
+    assert (labels[~inside] == -1).all()
+    return labels
+
+
+@pytest.fixture(scope="module")
+def stripes():
+    """Smooth random textures of equal contrast. The outer stripes are one layer."""
+    rng = np.random.default_rng(0)
+    labels = np.tile(np.repeat([0, 1, 2, 0], 16), (48, 1))
+    video = np.zeros((40, *labels.shape))
+    for j, blur in enumerate([(0.7, 1, 1), (3, 2, 2), (1.5, 0.7, 3)]):
+        texture = ndimage.gaussian_filter(rng.standard_normal(video.shape), blur)
+        video += (labels == j) * texture / texture.std()
+    return np.clip(128 + 25 * video, 0, 255).astype(np.uint8), labels
+
+
+def test_the_search_finds_the_minimum_of_the_stated_cost():
+    rng = np.random.default_rng(0)
+    x, area = 2 * rng.standard_normal((8, 3)), rng.uniform(0.5, 2, (8, 1))
+    ties, weights = np.triu(rng.uniform(0, 0.5, (8, 8)), 1), np.array([1.0, 1.0, 0.4])
+
+    def cost(z):
+        variances = [np.diag(np.cov(x[z == j].T, aweights=area[z == j, 0], ddof=0)) for j in (0, 1)]
+        spread = np.bincount(z, area[:, 0]) @ np.log1p(variances) @ weights
+        return spread + ties[z[:, None] != z].sum()
+
+    regions = Regions(np.hstack([area, area * x, area * x**2]), ties + ties.T, weights)
+    layers, found = group(regions, np.array(np.nonzero(ties)), 2, rng)
+    splits = [np.array(z) for z in itertools.product((0, 1), repeat=8) if 1 < sum(z) < 7]
+    assert found == pytest.approx(cost(layers))
+    assert found <= min(map(cost, splits)) + 1e-9
+
+
+@pytest.mark.parametrize("make", [rings, simulate])
+@pytest.mark.parametrize("k", [1, 2, 4])
+def test_the_criterion_picks_the_true_layers(make, k):
+    data, rng = make(k, random_seed=k), np.random.default_rng(0)
+    surveyed = survey(check_footage(data["video"]), rng)
+    best = min((propose(surveyed, j, rng) for j in range(1, 7)), key=lambda p: p.criterion)
+    assert best.labels.max() + 1 == k
+    assert rand_index(best.labels, data["labels"]) > 0.94
+
+
+def test_separate_regions_of_one_texture_are_one_layer(stripes):
+    video, labels = stripes
+    assert rand_index(start(video, 3), labels) > 0.98
+
+
+def test_gain_offset_and_dtype_change_nothing(stripes):
+    video, _ = stripes
+    expected = start(video, 3)
+    for other in (
+        video.astype(np.uint16) * 257,
+        video / np.float32(255),
+        video * 1e-9,
+        video + 1e6,
+    ):
+        assert rand_index(start(other, 3), expected) == 1
+
+
+def test_gaps_dropped_frames_dead_pixels_and_a_mask(stripes):
+    video, labels = stripes
+    rng = np.random.default_rng(0)
+    video = np.where(rng.random(video.shape) < 0.2, np.nan, video)
+    video[[0, 17, 18]] = video[:, rng.random(labels.shape) < 0.03] = np.nan
+    mask = np.zeros(labels.shape, bool)
+    mask[20:24] = True
+    video[:, mask] = np.inf
+    assert rand_index(start(video, 3, mask), labels) > 0.96
+
+
+def test_motion_that_is_invisible_in_grey(stripes):
+    video, labels = stripes
+    colour = np.stack([video, 255 - video, 0 * video], axis=-1)
+    assert rand_index(start(colour, 3), labels) > 0.98
+
+
+def test_a_saturated_half_is_a_layer(stripes):
+    video = stripes[0][:, :, 16:32].copy()
+    video[:, 24:] = 255
+    assert rand_index(start(video, 2), video.min(axis=0) == 255) > 0.98
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (7, 1), (2, 3)])
+@pytest.mark.parametrize("frames", [2, 3, 1000])
+def test_tiny_frames_take_a_layer_for_each_pixel(shape, frames):
+    video = np.random.default_rng(0).random((frames, *shape))
+    for k in {1, min(2, video[0].size), video[0].size}:
+        start(video, k)
+
+
+def test_scattered_pixels_and_a_single_seen_one():
+    video = np.random.default_rng(0).random((6, 40, 40))
+    start(video, 3, mask=np.indices((40, 40)).sum(axis=0) % 2 == 0)
+    video[:, 1:] = video[:, :, 1:] = np.nan
+    start(video, 3)
+
+
+def test_a_large_video_is_surveyed_in_little_memory():
+    data = rings(3, shape=(500, 700), frames=40, random_seed=0)
+    footage, rng = check_footage(data["video"]), np.random.default_rng(0)
+    tracemalloc.start()
+    surveyed = survey(footage, rng)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.5 * 8 * footage.video.size
+    copy = pickle.loads(pickle.dumps(surveyed))
+    first, second = (propose(s, 3, np.random.default_rng(1)) for s in (surveyed, copy))
+    np.testing.assert_array_equal(first.labels, second.labels)
+    assert rand_index(first.labels, data["labels"]) > 0.96
+
+
+def test_edges_are_weak_on_borders_whatever_the_block_size(stripes, monkeypatch):
+    video, labels = stripes
+    video = np.where(np.random.default_rng(0).random(video.shape) < 0.2, np.nan, video)
+    strengths = correlation.edge_strengths(check_footage(video))
+    assert strengths.min() > 0 and strengths.max() <= 1
+    border = np.diff(labels) != 0
+    assert strengths[0, :, :-1][border].mean() < 0.5 * strengths[0, :, :-1][~border].mean()
+    monkeypatch.setattr(correlation, "BLOCK", 1)
+    np.testing.assert_allclose(correlation.edge_strengths(check_footage(video)), strengths, 1e-4)
