@@ -7,8 +7,8 @@ import numpy as np
 from ldt_ppl.search.grouping import group
 from ldt_ppl.search.surveys import Survey
 
-RESTARTS = 8
-LAYER_PRICE = 0.05
+RESTARTS = 4
+LAYER_PRICE = 0.11  # a further layer must lower the logarithm of the cost by this much
 
 
 @dataclass(frozen=True)
