@@ -31,8 +31,8 @@ class _Inputs:
         check_params(params, array.shape[1:], loadings)
         require_memory(32.0 * array.size, "This model", "Use fewer frames or a smaller video.")
         inside = inside_of(mask, array.shape[1:3])
-        seen = seen_values(array, inside)
-        check_values(array, seen)
+        check_values(array, seen_values(array, inside))
+        seen = np.isfinite(array)  # whatever the mask, which pm.set_data may change
         self.prior = LabelPrior() if prior is None else prior
         weights, _ = prior_arrays(self.prior, params.n_layers, inside.shape)
         self.video_dims = dims = VIDEO_DIMS[: array.ndim]
@@ -40,7 +40,7 @@ class _Inputs:
         mean = np.zeros(array.shape[1:]) if params.pixel_mean is None else params.pixel_mean.values
         data = {
             "frames": (np.where(seen, array, 0).astype(float, copy=False), dims),
-            "seen": (np.array(seen), dims),
+            "seen": (seen, dims),
             "mask": (~inside, dims[1:3]),
             "pixel_mean": (mean, dims[1:]),
             "weights": (weights, ("layer",)),
@@ -128,7 +128,8 @@ def hierarchical_model(
     """The hierarchical LDT: free `labels`, `scales`, `loadings` and `states`.
 
     `params.loadings` must be None. Draws of the loadings are large: leave them out with
-    `pm.sample(var_names=["labels", "states"])`. The arguments are as for `ldt_model`.
+    `pm.sample(var_names=["labels", "states"])`, unless you want a posterior predictive, which
+    needs them and the scales. The arguments are as for `ldt_model`.
     """
     with pm.Model(model=None) as model:
         given = _Inputs(video, params, label_prior, mask, loadings=False)

@@ -1,30 +1,33 @@
 """`segment_many`: one folder of results for each clip, on any `concurrent.futures` executor."""
 
-import hashlib
-import json
 import os
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager, nullcontext
-from dataclasses import fields, is_dataclass
+from concurrent.futures import (
+    ALL_COMPLETED,
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    wait,
+)
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ldt_ppl.api.clips import FRAMES, MAX_SIDE, Recipe
-from ldt_ppl.errors import ConvergenceWarning, InputError, LDTError, OutputError, VideoWarning
+from ldt_ppl.api.receipts import Row, digest, fingerprint, finished, receipt_file
+from ldt_ppl.errors import ConvergenceWarning, InputError, LDTError, VideoWarning
 from ldt_ppl.files.atomic import replacing
-from ldt_ppl.files.outputs import RESULT_FILES, check_folder, write_results
+from ldt_ppl.files.outputs import check_folder, write_results
+from ldt_ppl.records.checks import check_executor
 
-type Row = dict[str, Any]
-
-RECEIPT = "clip.json"  # moved into a clip's folder last, so it marks the clip as finished
 SUMMARY = "summary.csv"
 _COUNTS = ["frames", "rows", "cols", "layers", "iterations"]
 _COLUMNS = ["video", "folder", "status", *_COUNTS, "converged", "seconds", "message"]
@@ -58,6 +61,7 @@ def segment_many(
     """
     if isinstance(videos, str | os.PathLike):
         raise InputError("videos is one path. Pass a list of paths.")
+    check_executor(executor)
     recipe = Recipe(
         n_layers, frames, max_side, color, Path(mask).absolute() if mask else None, options
     )
@@ -82,10 +86,11 @@ def run_batch(
     videos: Iterable[str | os.PathLike[str]],
     recipe: Recipe,
     out: Path,
-    executor: Executor | None,
+    executor: Executor | int | None,
     force: bool,
     on_row: Callable[[Row], None],
 ) -> pd.DataFrame:
+    """`executor` may be a number of local processes."""
     folders = _folders([Path(os.path.abspath(video)) for video in videos], out.absolute())
     check_folder(out, [SUMMARY], force=True)
     rows = {
@@ -100,25 +105,53 @@ def run_batch(
     jobs = {}
     for video, folder in folders.items():
         try:
-            job = _fingerprint(video, recipe)
-            if (earlier := None if force else _finished(folder, job)) is not None:
+            job = fingerprint(video, recipe)
+            if (earlier := None if force else finished(folder, job)) is not None:
                 settle(video, earlier | {"status": "skipped"})
             else:
                 jobs[video] = job
-        except LDTError as error:
+        except (LDTError, OSError) as error:
             settle(video, _failure(error))
-    workers = max(min(len(jobs), os.cpu_count() or 1), 1)
-    with nullcontext(executor) if executor else local_processes(workers) as pool:
-        futures = {pool.submit(_segment, v, folders[v], recipe, job): v for v, job in jobs.items()}
-        try:
-            for future in as_completed(futures):
-                failed = future.exception()
-                settle(futures[future], _failure(failed) if failed else future.result())
-        finally:
-            for future in futures:
-                future.cancel()
-            table = _write_summary(list(rows.values()), out)
+    calls = {video: (video, folders[video], recipe, job) for video, job in jobs.items()}
+    try:
+        if isinstance(executor, Executor):
+            _run(calls, executor, settle, local=0)
+        else:
+            workers = max(min(len(jobs), executor or os.cpu_count() or 1), 1)
+            with local_processes(workers) as pool:
+                _run(calls, pool, settle, local=workers)
+    finally:
+        table = _write_summary(list(rows.values()), out)
     return table
+
+
+def _run(
+    calls: dict[Path, tuple], pool: Executor, settle: Callable[[Path, Row], None], local: int
+) -> None:
+    """`local` processes get one clip each at a time, as they would start a queued one even after
+    Ctrl-C. They receive the Ctrl-C too and save what they have, so we wait for them."""
+    running: dict[Future, Path] = {}
+
+    def collect(until: str) -> None:
+        for future in wait(running, return_when=until).done:
+            failed = future.exception()
+            settle(running.pop(future), _failure(failed) if failed else future.result())
+
+    try:
+        for video, call in calls.items():
+            if local and len(running) == local:
+                collect(FIRST_COMPLETED)
+            try:
+                running[pool.submit(_segment, *call)] = video
+            except BrokenExecutor as error:
+                settle(video, _failure(error))
+        while running:
+            collect(FIRST_COMPLETED)
+    finally:
+        if local:
+            collect(ALL_COMPLETED)
+        for future in running:
+            future.cancel()
 
 
 def _folders(videos: list[Path], out: Path) -> dict[Path, Path]:
@@ -128,42 +161,9 @@ def _folders(videos: list[Path], out: Path) -> dict[Path, Path]:
     uses = Counter(video.stem.casefold() for video in set(videos)) + Counter([SUMMARY, ".", ".."])
     return {
         video: out
-        / (video.stem + f"-{_digest(os.fsencode(video))}" * (uses[video.stem.casefold()] > 1))
+        / (video.stem + f"-{digest(os.fsencode(video))}" * (uses[video.stem.casefold()] > 1))
         for video in videos
     }
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:8]
-
-
-def _fingerprint(video: Path, recipe: Recipe) -> dict[str, Any]:
-    """What was asked of which file, in the form in which it comes back from JSON."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Path):
-            return [value.name, value.stat().st_size if value.is_file() else None]
-        if is_dataclass(value):
-            return {field.name: getattr(value, field.name) for field in fields(value)}
-        return _digest(np.asarray(value).tobytes()) if np.ndim(value) else str(value)
-
-    return json.loads(json.dumps({"video": video, "recipe": recipe}, default=plain))
-
-
-def _finished(folder: Path, job: dict[str, Any]) -> Row | None:
-    """The row of an earlier run of this job, if that finished. Other results are left alone."""
-    try:
-        receipt = json.loads((folder / RECEIPT).read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        check_folder(folder, RESULT_FILES, force=False)
-        return None
-    if receipt["job"] != job:
-        raise OutputError(
-            f"{folder} holds results for another file or other options. "
-            "Write somewhere else, or overwrite with --force."
-        )
-    whole = receipt["row"]["status"] == "done" and all((folder / n).exists() for n in RESULT_FILES)
-    return receipt["row"] if whole else None
 
 
 def _segment(video: Path, folder: Path, recipe: Recipe, job: dict[str, Any]) -> Row:
@@ -179,11 +179,13 @@ def _segment(video: Path, folder: Path, recipe: Recipe, job: dict[str, Any]) -> 
         "seconds": round(time.perf_counter() - began, 1),
         "message": " ".join(notes),
     }
-    write_results(result, folder, {RECEIPT: json.dumps({"job": job, "row": row}, indent=1)})
+    write_results(result, folder, receipt_file(job, row))
     return row
 
 
 def _failure(error: BaseException) -> Row:
+    if isinstance(error, KeyboardInterrupt):
+        return {"status": "interrupted", "message": ""}
     cause = "" if isinstance(error, LDTError) else f"{type(error).__name__}: "
     return {"status": "failed", "message": " ".join(f"{cause}{error}".split())}
 

@@ -9,10 +9,19 @@ from ldt_ppl import plots
 from ldt_ppl.files.atomic import replacing
 from ldt_ppl.records.result import Result
 
+_MARGINS = {
+    "left": 0.08,
+    "right": 0.92,
+    "bottom": 0.08,
+    "top": 0.95,
+    "wspace": 0.35,
+    "hspace": 0.35,
+}
+
 
 def write_poster(result: Result, made: xr.DataArray, path: Path) -> None:
-    figure = Figure(figsize=(11, 6.2), layout="constrained")
-    (source, layers, new), (history, *dynamics) = figure.subplots(2, 3)
+    figure = Figure(figsize=(12, 6.4))  # laid out by hand, which saves a second
+    (source, layers, new), (history, *dynamics) = figure.subplots(2, 3, gridspec_kw=_MARGINS)
     for ax, video, title in ((source, result.video, "The video"), (new, made, "Synthesized")):
         ax.imshow(video[len(video) // 2], cmap="gray", vmin=0, vmax=255)
         ax.set(title=title, xlabel="col", ylabel="row")

@@ -62,7 +62,11 @@ class Fit(Result):
         return prediction.score(self, next_frames)
 
     def to_pymc(self) -> pm.Model:
-        """The PyMC model of this video at the fitted parameters."""
+        """The PyMC model of this video at the fitted parameters.
+
+        For a posterior predictive, sample this model first. `idata` has no draws of the
+        hierarchical model's loadings and scales, so PyMC would take those from their prior.
+        """
         build = FAMILIES[self.model].build
         return build(self.video, self.params, self.label_prior, mask=self.labels < 0)
 

@@ -26,9 +26,7 @@ def _exit_code(result: Result) -> int:
 
 @contextmanager
 def _executor(args: Namespace) -> Iterator[Executor | None]:
-    if args.scheduler and args.workers:
-        raise InputError("--workers starts local processes, which --scheduler replaces. Give one.")
-    if args.workers:
+    if args.workers and len(args.videos) == 1:
         with batch.local_processes(args.workers) as pool:
             yield pool
     elif args.scheduler:
@@ -51,11 +49,12 @@ def _executor(args: Namespace) -> Iterator[Executor | None]:
 def segment(args: Namespace) -> int:
     given = {name: getattr(args, name) for name in ("model", "inference", "state_dim", "max_iter")}
     options = {name: value for name, value in given.items() if value is not None}
+    if args.scheduler and args.workers:
+        raise InputError("--workers starts local processes, which --scheduler replaces. Give one.")
     if args.mask and not args.mask.is_file():
         raise MissingFileError(f"There is no mask at {args.mask}. Check the path.")
     if args.init:
-        init = read_fit(args.init)
-        options = {"model": init.model, "inference": init.inference, "init": init} | options
+        options["init"] = read_fit(args.init)
     recipe = Recipe(
         n_layers=args.layers,
         frames=args.frames or FRAMES,
@@ -101,7 +100,9 @@ def _segment_many(args: Namespace, recipe: Recipe) -> int:
         )
 
     with _executor(args) as executor:
-        table = batch.run_batch(args.videos, recipe, args.out, executor, args.force, show)
+        table = batch.run_batch(
+            args.videos, recipe, args.out, executor or args.workers, args.force, show
+        )
     finished = table["status"].isin(["done", "skipped"])
     print(f"{finished.sum()} of {len(table)} clips are finished. Wrote {args.out / batch.SUMMARY}")
     return 0 if finished.all() else 1
@@ -114,7 +115,8 @@ def synthesize(args: Namespace) -> int:
     from ldt_ppl.uses import prediction
 
     video = prediction.synthesize(result, args.frames, not args.no_noise, args.seed)
-    shown = (0, 255) if video.dtype == "uint8" else prediction.value_range(result)
+    eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
+    shown = (0, 255) if eight_bit else prediction.value_range(result)
     write_video(video, args.out, fps=video.attrs.get("fps", 25.0), value_range=shown)
     print(f"Wrote {args.frames} frames to {args.out}")
     return 0

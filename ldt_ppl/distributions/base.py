@@ -12,9 +12,14 @@ from pytensor.tensor.random.op import RandomVariable
 
 from ldt_ppl.errors import InputError
 from ldt_ppl.records.checks import real_array
+from ldt_ppl.records.footage import VIDEO_DIMS
 from ldt_ppl.records.params import DIMS
 
 type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
+
+_DIMS = DIMS | dict.fromkeys(["labels", "mask", "scales", "seen"], VIDEO_DIMS)
+_DIMS["coupling"] = ("direction", "row", "col")
+_DIMS["states"] = ("layer", "row", "col", "time", "state")
 
 
 @pt._as_tensor_variable.register
@@ -51,7 +56,9 @@ class WholeRV(RandomVariable):
 def tensor(value: Tensor, name: str, ndims: Sequence[int], dtype: str | None = "float64") -> Tensor:
     """A PyTensor variable with one of the allowed numbers of axes. One given stays itself."""
     if not isinstance(value, Variable):
-        value = pt.constant(np.array(real_array(value, name, DIMS.get(name, ())), dtype, order="C"))
+        value = pt.constant(
+            np.array(real_array(value, name, _DIMS.get(name, ())), dtype, order="C")
+        )
     if value.ndim not in ndims:
         raise InputError(
             f"{name} has {value.ndim} axes. Pass an array with {' or '.join(map(str, ndims))}."

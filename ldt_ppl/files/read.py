@@ -45,8 +45,8 @@ def read_video(
         color: keep the channels. A grey source gives three equal ones. Alpha is always dropped.
 
     Returns:
-        The frames. `attrs["source_shape"]` is (rows, cols) before shrinking, and `attrs["fps"]`,
-        if the file has times, is the rate of the frames returned.
+        The frames. Their attrs are `source_shape`, (rows, cols), and `source_dtype` from before
+        shrinking and, if the file has times, `fps`, the rate of the frames returned.
 
     Raises:
         MissingFileError: there is nothing at `path`.
@@ -59,8 +59,7 @@ def read_video(
     with decoding(source, "a video"):
         clip = _clip(source, frames, color)
         with closing(clip.frames):
-            video, source_shape = _gather(source, clip, max_side, color)
-    attrs: dict[str, object] = {"source_shape": source_shape}
+            video, attrs = _gather(source, clip, max_side, color)
     if fps := _frame_rate(source, clip):
         attrs["fps"] = fps / (frames.step or 1)
     return xr.DataArray(video, dims=VIDEO_DIMS[: video.ndim], name="video", attrs=attrs)
@@ -98,8 +97,8 @@ def _clip(path: Path, frames: slice, color: bool) -> Clip:
 
 def _gather(
     path: Path, clip: Clip, max_side: int | None, color: bool
-) -> tuple[np.ndarray, tuple[int, ...]]:
-    """The converted frames in one array, and the size that they had."""
+) -> tuple[np.ndarray, dict[str, object]]:
+    """The converted frames in one array, and the size and dtype that they had."""
     first_name, first = next(clip.frames)
     size, shape = first.shape[:2], shrunk_shape(first.shape, max_side)
 
@@ -131,7 +130,8 @@ def _gather(
         "Read fewer with frames (--frames), or shrink them with max_side (--max-side).",
     )
     one_frame = np.dtype((sample.dtype.newbyteorder("="), sample.shape))
-    return np.fromiter(chain([sample], others()), one_frame), size
+    video = np.fromiter(chain([sample], others()), one_frame)
+    return video, {"source_shape": size, "source_dtype": first.dtype.name}
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -57,6 +57,10 @@ def _is_auto(n_layers: Any) -> bool:
     return isinstance(n_layers, str) and n_layers == "auto"
 
 
+def is_fit_of(init: Any, video: np.ndarray) -> bool:
+    return isinstance(init, Result) and np.array_equal(init.video, video, equal_nan=True)
+
+
 def make_plan(
     footage: Footage,
     family: Family,
@@ -75,7 +79,7 @@ def make_plan(
         labels = init.labels
         if held or (init.model == family.name and state_dim in (None, init.params.state_dim)):
             params = init.params
-        if np.array_equal(init.video, footage.video, equal_nan=True):
+        if is_fit_of(init, footage.video):
             prior = init.label_prior if prior is None else prior
             if params is not None and init.states is not None and init.model == family.name:
                 states = np.array(init.states)

@@ -1,6 +1,7 @@
 """Turn what a caller passed into plain arrays and numbers, or say what is wrong with it."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import Executor
 from numbers import Integral, Real
 from typing import Any
 
@@ -58,6 +59,11 @@ def one_of(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
     return value
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError("executor must be an Executor. For Dask, pass client.get_executor().")
 
 
 def generator(random_seed: Seed) -> np.random.Generator:

@@ -16,6 +16,7 @@ from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.errors import UnsupportedModelError
 from ldt_ppl.kernels import potts
+from ldt_ppl.kernels.interrupts import holding_interrupts
 from ldt_ppl.kernels.stats import draw_stats, stat_dtypes
 from ldt_ppl.kernels.threads import serial_blas
 from ldt_ppl.records.checks import one_of
@@ -74,7 +75,7 @@ class _GibbsStep(BlockedStep):
         if not self._checked:
             self._model.check(point)
             self._checked = True
-        with serial_blas():
+        with holding_interrupts(), serial_blas():
             drawn, stats = self._draw(point)
         names = self._model.free
         new = {names[role]: x.reshape(point[names[role]].shape) for role, x in drawn.items()}

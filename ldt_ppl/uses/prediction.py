@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from ldt_ppl.errors import InputError
+from ldt_ppl.kernels.interrupts import holding_interrupts
 from ldt_ppl.kernels.series import Series
 from ldt_ppl.records.checks import Seed, generator, positive_number, whole_number
 from ldt_ppl.records.footage import check_values, seen_values, video_array
@@ -26,6 +27,7 @@ def _as_video(result: Result, by_series: np.ndarray) -> xr.DataArray:
     return xr.DataArray(by_series.reshape(-1, *result.video.shape[1:]), dims=result.video.dims)
 
 
+@holding_interrupts()
 def synthesize(result: Result, n_frames: int, noise: bool, random_seed: Seed) -> xr.DataArray:
     frames, rng = whole_number(n_frames, "n_frames"), generator(random_seed)
     source, mean = result.video.values, result.params.pixel_mean.values.ravel()
@@ -46,6 +48,7 @@ def synthesize(result: Result, n_frames: int, noise: bool, random_seed: Seed) ->
     return _as_video(result, video).rename("video").assign_attrs(result.video.attrs)
 
 
+@holding_interrupts()
 def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
     """The next frames or, with `ahead` = 0, the fitted ones. NaN where a pixel is left out."""
     half_width = ndtri(0.5 + positive_number(prob, "prob", below=1) / 2)
@@ -75,6 +78,7 @@ def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
     )
 
 
+@holding_interrupts()
 def score(result: Result, next_frames: Any) -> xr.DataArray:
     frames = video_array(next_frames, "next_frames")
     if frames.shape[1:] != result.video.shape[1:]:

@@ -88,3 +88,27 @@ def test_a_dask_cluster_gives_the_serial_labels_even_if_a_worker_dies(clips, ser
         assert_serial(pd.read_csv(tmp_path / "calm/summary.csv"), serial)
         assert main(["segment", str(clips[0]), *line, str(tmp_path / "one")]) == 0
         np.testing.assert_array_equal(ldt.load(tmp_path / "one/fit.nc").label_probs, serial[0])
+
+
+def test_another_clip_of_the_same_name_and_size_is_not_taken_for_finished(clips, tmp_path):
+    with ThreadPoolExecutor(1) as pool:
+        tables = [ldt.segment_many([clip], 2, tmp_path, executor=pool) for clip in clips[1:3]]
+    assert [table["status"][0] for table in tables] == ["done", "failed"]
+
+
+def test_ctrl_c_starts_no_further_clip(clips, tmp_path, monkeypatch):
+    def press_once(*args, **kwargs):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ldt_ppl.api.batch.wait", press_once)
+    assert (
+        main(
+            ["segment", *map(str, clips), "--layers", "2", "--workers", "1", "--out", str(tmp_path)]
+        )
+        == 130
+    )
+    assert (
+        pd.read_csv(tmp_path / "summary.csv")["status"].tolist() == ["done"] + ["interrupted"] * 3
+    )
+    assert len(list(tmp_path.glob("*/fit.nc"))) == 1

@@ -124,3 +124,12 @@ def test_demo(run, tmp_path):
     assert {"demo.png", "synthesized.gif", *RESULTS} < {
         p.name for p in (tmp_path / "ldt-demo-2").iterdir()
     }
+
+
+def test_synthesis_from_a_shrunk_clip_keeps_its_brightness(run):
+    np.save("dim.npy", RINGS["video"].values // 8 + 20)
+    run("segment dim.npy --layers 2 --out out --max-side 21")
+    run("synthesize out/fit.nc --frames 9 --out new.gif")
+    assert float(ldt.read_video("new.gif").mean()) == pytest.approx(
+        np.load("dim.npy").mean(), abs=2
+    )

@@ -1,5 +1,8 @@
 """`fit` as users call it."""
 
+import os
+import signal
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -168,3 +171,23 @@ def test_ctrl_c_keeps_the_last_whole_iteration_and_init_continues(scene, monkeyp
 def test_a_fit_of_another_model_lends_its_labels(fitted, scene):
     fit = quick_fit(scene["video"], 2, model="ldt", state_dim=3, init=fitted)
     assert fit.params.state_dim == 3 and (fit.labels == scene["labels"]).mean() > 0.9
+
+
+def test_a_real_ctrl_c_at_any_moment_returns_a_fit(scene):
+    options = {"init": scene["labels"], "max_iter": 10**6, "tol": 0}
+    quick_fit(scene["video"], 2, init=scene["labels"])
+    for delay in np.random.default_rng(0).uniform(0.3, 0.4, 15):
+        threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            assert quick_fit(scene["video"], 2, **options).history.attrs["stop"] == "interrupted"
+        except KeyboardInterrupt:
+            pytest.fail("Ctrl-C lost the fit")
+
+
+def test_init_continues_with_the_same_model_scheme_and_mask(scene):
+    mask = np.indices((20, 24))[0] < 3
+    first = quick_fit(scene["video"], 2, model="ldt", inference="variational", mask=mask)
+    more = quick_fit(scene["video"], 2, init=first)
+    assert (more.model, more.inference) == ("ldt", "variational")
+    np.testing.assert_array_equal(more.labels < 0, mask)
+    assert more.history["bound"][0] >= first.history["bound"][-1]

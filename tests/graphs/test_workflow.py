@@ -114,3 +114,10 @@ def test_a_fits_own_arrays_go_back_into_pymc(fitted):
     idata = sample(model, 3, tune=0, initvals={"labels": fitted.labels})
     assert (idata.posterior["labels"] == fitted.labels).mean() > 0.9
     assert "labels" not in [rv.name for rv in pm.do(model, {"labels": fitted.labels}).free_RVs]
+
+
+def test_set_data_can_lift_a_mask():
+    model = ldt.ldt_model(VIDEO, PARAMS, mask=np.eye(2, 3))
+    pm.set_data({"mask": np.zeros((2, 3), bool)}, model)
+    lifted, plain = (sample(m, 10).posterior for m in (model, ldt.ldt_model(VIDEO, PARAMS)))
+    xr.testing.assert_equal(lifted.to_dataset(), plain.to_dataset())
