@@ -24,7 +24,7 @@ def group(
     for cycle in range(CYCLES):
         shaken = cells._replace(ties=cells.ties * rng.lognormal(0, JITTER))
         allowed = touching[:, layers[touching[0]] == layers[touching[1]]]
-        piece = merge(shaken, allowed, rng.integers(2 * n_layers + 2, 6 * n_layers + 20))
+        piece = merge(shaken, allowed, int(rng.integers(2 * n_layers + 2, 6 * n_layers + 20)))
         pieces = cells.joined(piece)
         if cycle:
             start = layers[np.unique(piece, return_index=True)[1]]

@@ -59,7 +59,7 @@ def survey(footage: Footage, rng: np.random.Generator) -> Survey:
             means = member @ values / area
             within = np.mean((values - means[owner]) ** 2, axis=0)
         else:
-            means, within = shared_states(sketch, cells), 0.0
+            means, within = shared_states(sketch, cells), np.zeros(1)
         columns.append((means - means.mean(axis=0)) / np.sqrt(floor + 2 * within))
         weights += [weight / means.shape[1]] * means.shape[1]
     x = np.hstack(columns)
