@@ -20,11 +20,12 @@ from baselines import log_spectra, optical_flow
 from matplotlib.figure import Figure
 
 import ldt_ppl as ldt
+from ldt_ppl.inference.defaults import STATE_DIMS
 from ldt_ppl.records.footage import check_footage
 from ldt_ppl.search import RESTARTS, propose, survey
 from ldt_ppl.uses.agreement import adjusted_rand_index, rand_index
 
-EQUAL_STATE_DIM = 10
+EQUAL_STATE_DIM = 4  # the ALDT's default; its cost grows with the cube of this
 SHEET_BLOCKS = 3  # cases side by side
 
 
@@ -50,6 +51,7 @@ METHODS: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
     **{
         f"{model}-n{EQUAL_STATE_DIM}": partial(fitted, model=model, state_dim=EQUAL_STATE_DIM)
         for model in MODELS
+        if STATE_DIMS[model] != EQUAL_STATE_DIM
     },
 }
 

@@ -139,9 +139,16 @@ def test_a_large_video_is_surveyed_in_little_memory():
 def test_edges_are_weak_on_borders_whatever_the_block_size(stripes, monkeypatch):
     video, labels = stripes
     video = np.where(np.random.default_rng(0).random(video.shape) < 0.2, np.nan, video)
-    strengths = correlation.edge_strengths(check_footage(video))
-    assert strengths.min() > 0 and strengths.max() <= 1
+    strengths = correlation.edge_couplings(check_footage(video), 0.4)
+    assert strengths.min() >= 1 and strengths.max() <= 0.4 * len(video)
     border = np.diff(labels) != 0
     assert strengths[0, :, :-1][border].mean() < 0.5 * strengths[0, :, :-1][~border].mean()
     monkeypatch.setattr(correlation, "BLOCK", 1)
-    np.testing.assert_allclose(correlation.edge_strengths(check_footage(video)), strengths, 1e-4)
+    np.testing.assert_allclose(
+        correlation.edge_couplings(check_footage(video), 0.4), strengths, 1e-4
+    )
+
+
+def test_independent_pixels_get_a_plain_coupling():
+    video = np.random.default_rng(0).normal(size=(200, 20, 20))
+    np.testing.assert_array_equal(correlation.edge_couplings(check_footage(video), 0.4), 1.0)

@@ -40,7 +40,7 @@ def fit(
     init: Any = None,
     fixed: Iterable[str] = (),
     max_iter: int = defaults.MAX_ITER,
-    tol: float = defaults.TOL,
+    tol: float | None = None,
     draws: int = defaults.DRAWS,
     chains: int = 2,
     random_seed: Seed = None,
@@ -69,7 +69,8 @@ def fit(
         fixed: names of `Params` fields that keep their values from `init`.
         max_iter: the most EM iterations to run.
         tol: EM stops when an iteration gains less than this many nats per observed value, or no
-            more than Monte Carlo noise. With 0 it runs all `max_iter` iterations.
+            more than Monte Carlo noise. The default is 0.0005, or 0.003 for the ALDT. With 0 it
+            runs all `max_iter` iterations.
         draws: draws per chain in the last E-step, which become `Fit.idata`.
         chains: chains in the last E-step, at least 2.
         random_seed: an integer or a NumPy Generator. The same seed gives the same fit.
@@ -86,6 +87,7 @@ def fit(
     if one_of(label_update, "label_update", LABEL_UPDATES) != "site" and scheme is not Gibbs:
         raise InputError(f"label_update={label_update!r} draws labels. Use inference='gibbs'.")
     check_executor(executor)
+    tol = defaults.TOLS[family.name] if tol is None else tol
     limits = Limits(
         max_iter=whole_number(max_iter, "max_iter", 0),
         tol=0.0 if tol == 0 else positive_number(tol, "tol"),

@@ -1,6 +1,6 @@
 """The defaults of `fit` that were chosen by measurement."""
 
-from ldt_ppl.records.correlation import edge_strengths
+from ldt_ppl.records.correlation import edge_couplings
 from ldt_ppl.records.footage import Footage
 from ldt_ppl.records.prior import LabelPrior
 
@@ -8,16 +8,14 @@ STATE_DIMS = {"ldt": 10, "aldt": 4, "hierarchical": 15}  # at most half the numb
 SWEEPS = {"ldt": 4, "aldt": 10, "hierarchical": 2}  # Gibbs sweeps in one EM iteration, at least
 SETTLING = 3  # rounds in which the parameters adapt to the starting labels before those move
 MAX_ITER = 100
-TOL = 5e-4  # nats per observed value and iteration
+# Nats per observed value and iteration. The ALDT's EM creeps on long after its labels have settled.
+TOLS = {"ldt": 5e-4, "aldt": 3e-3, "hierarchical": 5e-4}
 DRAWS = 25  # per chain, in the last E-step
 AUTO_LAYERS = range(1, 7)
-# Per value of a pixel, on an edge of full strength. With one noise variance for a whole layer,
+# As in LabelPrior.from_video. With one noise variance for a whole layer,
 # the LDT sorts pixels by contrast unless it is held more firmly.
-COUPLINGS = {"ldt": 1.0, "aldt": 0.4, "hierarchical": 0.4}
+STRENGTHS = {"ldt": 1.0, "aldt": 0.4, "hierarchical": 0.4}
 
 
 def label_prior(footage: Footage, model: str) -> LabelPrior:
-    """Per-edge couplings on 8 neighbours. The models count neighbouring pixels as independent
-    evidence, an error that grows with the values seen at each pixel, so the couplings do too."""
-    values = footage.seen().sum() / footage.inside.sum()
-    return LabelPrior(COUPLINGS[model] * values * edge_strengths(footage), neighbors=8)
+    return LabelPrior(edge_couplings(footage, STRENGTHS[model]), neighbors=8)

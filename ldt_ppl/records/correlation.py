@@ -5,13 +5,27 @@ import numpy as np
 from ldt_ppl.records.footage import Footage
 from ldt_ppl.records.grid import OFFSETS, ends
 
-WEAKEST = 0.35
+PLAIN = 1.0  # the coupling that suits independent pixels
+WEAKEST = 0.35  # an edge between unrelated pixels, as a share of the strongest
+FULLY_TIED = 0.3  # a video's typical correlation, above which `strength` applies in full
 BLOCK = 500_000  # values handled at once
 
 
-def edge_strengths(footage: Footage) -> np.ndarray:
-    """(4, row, col) numbers in (0, 1]: low on edges that look like a border."""
-    return WEAKEST + (1 - WEAKEST) * np.clip(_edge_correlations(footage), 0, 1) ** 2
+def edge_couplings(footage: Footage, strength: float) -> np.ndarray:
+    """(4, row, col) couplings, low on edges that look like a border.
+
+    The models count neighbouring pixels as independent evidence. That error grows with the values
+    seen at each pixel and with how alike neighbours are, so the couplings do too.
+    """
+    rho, seen = _edge_correlations(footage), footage.seen()
+    energy = sum(
+        np.where(ok, y - footage.pixel_mean, 0) ** 2
+        for y, ok in zip(footage.video, seen, strict=True)
+    )
+    energy = np.sum(np.reshape(energy, (*footage.inside.shape, -1)), axis=2)
+    tied = np.clip(np.average(rho[:2].mean(axis=0), weights=energy) / FULLY_TIED, 0, 1)
+    strongest = tied * strength * seen.sum() / footage.inside.sum()
+    return np.maximum(strongest * (WEAKEST + (1 - WEAKEST) * np.clip(rho, 0, 1) ** 2), PLAIN)
 
 
 def _edge_correlations(footage: Footage) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ldt_ppl.errors import InputError
 from ldt_ppl.records.checks import finite_array, label_image, positive_number, real_array
-from ldt_ppl.records.correlation import edge_strengths
+from ldt_ppl.records.correlation import edge_couplings
 from ldt_ppl.records.footage import check_footage
 from ldt_ppl.records.pseudolikelihood import estimate
 
@@ -58,12 +58,12 @@ class LabelPrior:
 
     @classmethod
     def from_video(
-        cls, video: Any, *, coupling: float = 10.0, neighbors: int = 8, mask: Any = None
+        cls, video: Any, *, strength: float = 0.4, neighbors: int = 8, mask: Any = None
     ) -> "LabelPrior":
-        """Per-edge couplings: up to `coupling` between pixels that change together, and less
-        where they don't. The prior then depends on the data, so this is empirical Bayes."""
-        strengths = edge_strengths(check_footage(video, mask))[: count_directions(neighbors)]
-        return cls(positive_number(coupling, "coupling") * strengths, neighbors=neighbors)
+        """Per-edge couplings: up to `strength` for each value seen at a pixel, between pixels that
+        change together, and less where they don't. This uses the data: it is empirical Bayes."""
+        edges = edge_couplings(check_footage(video, mask), positive_number(strength, "strength"))
+        return cls(edges[: count_directions(neighbors)], neighbors=neighbors)
 
     def __repr__(self) -> str:
         coupling = f"{np.mean(self.coupling):.3g}"

@@ -14,6 +14,7 @@ from ldt_ppl.search.sketch import make_sketch, nearest
 from ldt_ppl.search.ties import cell_ties
 
 CELLS = 500
+SMALLEST = 6  # pixels in a typical cell of a small frame; with fewer, its features are mostly noise
 # Each group's weight in the cost, and the variance below which differences in it count little.
 # Twice the variance within cells is added to that floor.
 GROUPS = {
@@ -48,7 +49,8 @@ def survey(footage: Footage, rng: np.random.Generator) -> Survey:
     images = pixel_features(sketch, scaled)
     alike = [correlation(scaled, scaled, o) + correlation(news, news, o) for o in OFFSETS[:2]]
     outline = np.dstack([0.25 * images["spectrum"], 0.15 * images["activity"]])
-    cells = make_cells(1.001 - np.array(alike) / 2, outline, sketch.seen, CELLS)
+    count = int(np.clip(sketch.seen.sum() // SMALLEST, 16, CELLS))
+    cells = make_cells(1.001 - np.array(alike) / 2, outline, sketch.seen, count)
 
     owner = cells[sketch.seen]
     member, area = membership(owner), np.bincount(owner)[:, None]
