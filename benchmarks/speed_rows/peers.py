@@ -61,8 +61,8 @@ def stock() -> Iterator[str]:
     )
     ours = pm.sample(2000, tune=1000, model=fitted.to_pymc(), initvals=start, **options)
     runs = [run.posterior for run in (ours, theirs)]
-    means = [run["states"].mean(["chain", "draw"]) for run in runs]
-    error = np.hypot(*(az.mcse(run, var_names="states")["states"] for run in runs))
+    means = [run["states"].mean(["chain", "draw"]).values for run in runs]
+    error = np.hypot(*(az.mcse(run, var_names="states")["states"].values for run in runs))
     assert float(((means[0] - means[1]) / error).std()) < 1.5, "the posteriors differ"
     np.testing.assert_allclose(*(run["labels"].mean() for run in runs), atol=0.005)
     whole = runs[1].attrs["sampling_time"] / 300
