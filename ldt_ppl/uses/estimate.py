@@ -58,6 +58,9 @@ class Estimate:
         gram = np.stack([(self.loadings.T * w) @ self.loadings for w in weights])
         return gram / np.maximum(member.sum(axis=1), 1)[:, None, None]
 
+    def sustained(self) -> Dynamics:
+        return spectrum.sustained(self.theta.dynamics, self.spread, self.loading_spread())
+
     def signal(self, ahead: int) -> Iterator[Moments]:
         """(series, time) moments of c·xₜ in the next frames or, with 0, in the fitted ones."""
         raise NotImplementedError
@@ -117,7 +120,7 @@ class _LayerPaths(Estimate):
         self, frames: int, rng: np.random.Generator
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         k, n = self.spread.shape[:2]
-        dynamics = _starting_at(self.last[0], spectrum.stationary(self.theta.dynamics, self.spread))
+        dynamics = _starting_at(self.last[0], self.sustained())
         x = simulate(dynamics, rng.standard_normal((k, frames, n)))
         for j, _, rows in self.blocks():
             yield rows, self.loadings[rows] @ x[j].T
@@ -177,7 +180,7 @@ class _PixelPaths(Estimate):
     def simulate(
         self, frames: int, rng: np.random.Generator
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        dynamics, n = spectrum.stationary(self.theta.dynamics, self.spread), self.spread.shape[-1]
+        dynamics, n = self.sustained(), self.spread.shape[-1]
         for j, pixels, rows in self.blocks():
             own = _starting_at(self._smooth(j, pixels).mean[:, -1], dynamics.take([j]))
             x = simulate(own, rng.standard_normal((len(pixels), frames, n)))
