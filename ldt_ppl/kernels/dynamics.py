@@ -78,7 +78,7 @@ class Paths:
         product = outer(self.mean, self.mean)
         return product if self.cov is None else product + self.cov
 
-    def gram(self, frames: np.ndarray) -> np.ndarray:
+    def gram(self, frames: np.ndarray | slice) -> np.ndarray:
         """E[xₜ xₜᵀ] summed over the given frames, (K, n, n)."""
         x = self.mean[:, frames]
         product = transposed(x) @ x
@@ -86,15 +86,14 @@ class Paths:
 
     def sums(self) -> PathSums:
         x = self.mean
-        times = np.arange(x.shape[1])
         cross = transposed(x[:, 1:]) @ x[:, :-1]
         return PathSums(
             paths=np.ones(len(x)),
-            steps=np.full(len(x), len(times) - 1.0),
+            steps=np.full(len(x), x.shape[1] - 1.0),
             first=x[:, 0],
-            first_outer=self.gram(times[:1]),
-            before=self.gram(times[:-1]),
-            after=self.gram(times[1:]),
+            first_outer=self.gram(slice(1)),
+            before=self.gram(slice(-1)),
+            after=self.gram(slice(1, None)),
             cross=cross if self.lag_cov is None else cross + self.lag_cov.sum(axis=1),
         )
 

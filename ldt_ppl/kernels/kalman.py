@@ -8,7 +8,8 @@ moments, B = AFₜ and G = NB:
     x̂ₜ = fₜ + FₜAᵀρ        Vₜ = Fₜ - BᵀG        Cov(xₜ₊₁, xₜ) = AVₜ - QG
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -60,6 +61,14 @@ def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray, symmetric: bo
                 store(out, (b1, a), s01)
                 store(out, (b, a1), s10)
                 store(out, (b1, a1), s11)
+
+
+@kernel
+def _add(base: np.ndarray, factor: Any, matrix: np.ndarray, out: np.ndarray) -> None:
+    """out = base + factor · matrix."""
+    for u in range(len(out)):
+        for v in range(len(out)):
+            store(out, (u, v), load(base, (u, v)) + factor * load(matrix, (u, v)))
 
 
 @kernel
@@ -139,22 +148,14 @@ def _backward(
         _product(back, cov, b, False)
         _product(big, b, g, False)
         _product(b, g, var, True)
-        for u in range(n):
-            for v in range(n):
-                smoothed = load(cov, (u, v)) - load(var, (u, v))
-                store(var, (u, v), smoothed)
-                if t == 0:
-                    store(sums, (0, u, v), smoothed)
-                if t == frames - 1:
-                    store(sums, (1, u, v), smoothed)
-                store(sums, (2, u, v), load(sums, (2, u, v)) + smoothed)
-                store(sums, (3, u, v), load(sums, (3, u, v)) + load(g, (u, v)))
-                for d in range(channels):
-                    store(
-                        sums,
-                        (4 + d, u, v),
-                        load(sums, (4 + d, u, v)) + load(seen, (t, d)) * smoothed,
-                    )
+        _add(cov, -1.0, var, var)
+        for end, at in enumerate((0, frames - 1)):
+            if t == at:
+                _add(sums[end], 1.0, var, sums[end])
+        _add(sums[2], 1.0, var, sums[2])
+        _add(sums[3], 1.0, g, sums[3])
+        for d in range(channels):
+            _add(sums[4 + d], load(seen, (t, d)), var, sums[4 + d])
         _product(big, a, b, False)
         _product(a, b, big, True)
         _apply(back, rho, next_rho)
@@ -229,10 +230,16 @@ def smooth(model: tuple, y: np.ndarray, seen: np.ndarray, c: np.ndarray) -> Smoo
     n = c.shape[-1]
     model, groups, kept, work = _prepare(model, y, seen, c, frames)
     shapes = [(frames,), (frames, n), (channels, frames), (4 + channels, n, n)]
-    density, mean, signal_var, covs = (zeros(len(groups), *s) for s in shapes)
-    for at, data in enumerate(groups):
-        moments = (mean[at], *kept[1:])
-        _forward(model, data, moments, work, density[at])
-        _backward(model, data, moments, work, signal_var[at], covs[at])
-    parts = (density.sum(axis=1), mean, signal_var, covs)
-    return Smoothed(*(_from_lanes(part, pixels) for part in parts))
+    density, signal_var, covs = (zeros(*shapes[i]) for i in (0, 2, 3))
+    # One allocation: the allocator then keeps its pages for the next block, instead of faulting.
+    sizes = [math.prod(shape) for shape in shapes]
+    result, edges = np.empty((len(groups), LANES, sum(sizes))), np.cumsum(sizes)[:-1]
+    for data, out in zip(groups, result, strict=True):
+        density[:] = covs[:] = 0.0
+        _forward(model, data, kept, work, density)
+        _backward(model, data, kept, work, signal_var, covs)
+        parts = [part.reshape(-1, LANES) for part in (density, kept[0], signal_var, covs)]
+        np.concatenate(parts, out=out.T)
+    flat = np.split(result.reshape(-1, sum(sizes))[:pixels], edges, axis=1)
+    density, *moments = (x.reshape(pixels, *shape) for x, shape in zip(flat, shapes, strict=True))
+    return Smoothed(density.sum(axis=1), *moments)

@@ -5,7 +5,7 @@ from numba import njit
 
 
 def transposed(matrices: np.ndarray) -> np.ndarray:
-    return np.swapaxes(matrices, -1, -2)
+    return matrices.swapaxes(-1, -2)
 
 
 def outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:

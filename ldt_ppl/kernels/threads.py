@@ -6,7 +6,7 @@ answer does not either. No thread outlives a call, which keeps forked chains saf
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 
@@ -28,10 +28,10 @@ def serial_blas() -> Iterator[int]:
     if threads := _budget.get():
         yield threads
         return
-    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
-    token = _budget.set(threads)
+    counts = [library.num_threads for library in _blas().lib_controllers] or [1]
+    token = _budget.set(threads := min(counts))
     try:
-        with _blas().limit(limits=1):
+        with _blas().limit(limits=1) if max(counts) > 1 else nullcontext():
             yield threads
     finally:
         _budget.reset(token)
@@ -51,5 +51,5 @@ def map_blocks[R](function: Callable[[slice], R], total: int, size: int = 1024) 
 
 def for_blocks(function: Callable[[slice], None], total: int, size: int = 1024) -> None:
     """Like `map_blocks`, for a function that writes its own slice of an output."""
-    for _ in map_blocks(function, total, size):
+    for _ in map_blocks(function, total, size) if total else ():
         pass

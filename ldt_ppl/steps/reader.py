@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pytensor
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 
 from ldt_ppl.distributions.base import Tensor
@@ -43,12 +42,12 @@ class Expression:
             self._function = pytensor.function(self._values, variable, mode="FAST_COMPILE")
 
     def __call__(self, point: Point) -> np.ndarray:
-        if isinstance(self._variable, Constant):
-            return self._variable.data
+        variable = self._variable
+        if not variable.owner:
+            if self._values:
+                return np.asarray(point[str(variable.name)]).view()
+            return variable.get_value(borrow=True) if self._shared else variable.data
+        if self._values:
+            return np.array(self._function(*(np.asarray(point[str(v.name)]) for v in self._values)))
         data = [v.get_value(borrow=True) for v in self._shared]
-        values = [np.asarray(point[str(v.name)]) for v in self._values]
-        if not self._variable.owner:
-            return data[0] if data else values[0].view()
-        if values:
-            return np.array(self._function(*values))
         return self._memo("value", data, lambda: np.array(self._function()))
