@@ -87,13 +87,17 @@ def disagreement(source: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def history(fit: Result, *, ax: Axes | None = None) -> Axes:
-    """What the stopping rule watched at each iteration, with two Monte Carlo standard errors."""
+    """What the stopping rule watched at each iteration, with two Monte Carlo standard errors,
+    and after Gibbs sampling the log joint too. Neither of those two has to rise."""
     _check(fit)
     ax, record = _axes(ax), fit.history
     name = "bound" if "bound" in record else "data_log_likelihood"
-    gain = record[name].values - record[name].values[:1]
-    ax.errorbar(record["iteration"], gain, 2 * record["standard_error"], color="k", marker=".")
-    ax.set(xlabel="iteration", ylabel=f"gain in {name.replace('_', ' ')} (nats)")
+    at, change = record["iteration"], {key: x.values - x.values[:1] for key, x in record.items()}
+    ax.errorbar(at, change[name], 2 * record["standard_error"], fmt="k.-", label=name)
+    if "log_joint" in record:
+        ax.plot(at, change["log_joint"], ".--", color="0.6", label="log_joint")
+    ax.legend(frameon=False)
+    ax.set(xlabel="iteration", ylabel="change since the first iteration (nats)")
     ax.set_title(f"EM history ({'converged' if fit.converged else 'not converged'})")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax

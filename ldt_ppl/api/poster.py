@@ -19,14 +19,15 @@ _MARGINS = {
 }
 
 
-def write_poster(result: Result, made: xr.DataArray, path: Path) -> None:
+def write_poster(result: Result, truth: xr.DataArray, made: xr.DataArray, path: Path) -> None:
     figure = Figure(figsize=(12, 6.4))  # laid out by hand, which saves a second
-    (source, layers, new), (history, *dynamics) = figure.subplots(2, 3, gridspec_kw=_MARGINS)
+    (source, layers, new), (known, *dynamics) = figure.subplots(2, 3, gridspec_kw=_MARGINS)
     for ax, video, title in ((source, result.video, "The video"), (new, made, "Synthesized")):
         ax.imshow(video[len(video) // 2], cmap="gray", vmin=0, vmax=255)
         ax.set(title=title, xlabel="col", ylabel="row")
     plots.segmentation(result, ax=layers)
-    plots.history(result, ax=history)
+    plots.labels(truth, ax=known).set_title("The true layers")
+    known.legend([]).remove()  # the same as the other two
     plots.dynamics(result, axes=dynamics)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=90)

@@ -132,14 +132,15 @@ def demo(args: Namespace) -> int:
         flush=True,
     )
     from ldt_ppl.api.poster import write_poster
+    from ldt_ppl.diagnostics import align
 
     scene = ldt_ppl.datasets.rings(3, random_seed=args.seed)
-    result = ldt_ppl.fit(scene["video"], 3, random_seed=args.seed)
+    result = align(ldt_ppl.fit(scene["video"], 3, random_seed=args.seed), scene["labels"])
     write_results(result, out)
     made = result.synthesize(len(scene["video"]), random_seed=args.seed)
     for name, video in zip(extras, (scene["video"], made), strict=False):
         write_video(video, out / name, value_range=(0, 255))
-    write_poster(result, made, out / extras[2])
+    write_poster(result, scene["labels"], made, out / extras[2])
     print(f"{result}\nRand index: {rand_index(result.labels, scene['labels']):.3f}")
     print(f"Wrote {', '.join(extras + RESULT_FILES)} to {out}")
     return _exit_code(result)
