@@ -3,6 +3,7 @@
     python benchmarks/posterior.py calibration DIR    label_probs against the truth
     python benchmarks/posterior.py schemes DIR        all six pairs of model and scheme
     python benchmarks/posterior.py missing DIR        a fifth of the values missing, in plain-*.npz
+    python benchmarks/posterior.py forecast DIR       how often 90% forecast intervals hold
     python benchmarks/posterior.py mixing             cluster against single-site updates
     python benchmarks/posterior.py summary            the cost of our summary
 
@@ -72,12 +73,19 @@ def schemes(folder: Path) -> pd.DataFrame:
     return pd.concat(tables).groupby(["model", "scheme"], sort=False).mean()
 
 
+def timed_fit(video: np.ndarray | xr.DataArray, n_layers: int) -> tuple[ldt.Fit, float]:
+    began = time.process_time()
+    return ldt.fit(video, n_layers, **QUIET), time.process_time() - began
+
+
 def missing(folder: Path) -> pd.DataFrame:
     rows = []
     for seed, (video, truth, k) in enumerate(cases(folder, "plain-*.npz")):
         lost = np.random.default_rng(seed).random(video.shape) < 0.2
         holed = xr.DataArray(np.where(lost, np.nan, video), dims=("time", "row", "col"))
-        whole, fit = (ldt.fit(frames, k, **QUIET) for frames in (video, holed))
+        if not rows:  # compile before timing
+            ldt.fit(holed, k, **QUIET)
+        (whole, quick), (fit, slow) = timed_fit(video, k), timed_fit(holed, k)
         filled = fit.reconstruct()
         by_pixel = pd.DataFrame(holed.values.reshape(len(video), -1))
         guesses = {
@@ -97,9 +105,30 @@ def missing(folder: Path) -> pd.DataFrame:
                     for name, x in guesses.items()
                 },
                 "within the 90% interval": covered[lost].mean(),
+                "time with gaps / complete": slow / quick,
             }
         )
     return pd.DataFrame(rows).mean().to_frame("mean")
+
+
+def forecast(folder: Path, ahead: int = 10) -> pd.DataFrame:
+    """The share of the last frames' values inside the intervals of a fit to the earlier ones."""
+    long = (ldt.datasets.simulate(3, frames=200, state_dim=4, random_seed=s) for s in range(5))
+    sources = {
+        "simulated, T=200, n=4": [(scene["video"].values, 3, 4) for scene in long],
+        "files": [(video, k, None) for video, _, k in cases(folder, "plain-*.npz")],
+    }
+    rows = {}
+    for name, source in sources.items():
+        shares = []
+        for video, k, n in source:
+            found = ldt.fit(video[:-ahead], k, state_dim=n, **QUIET).forecast(ahead)
+            later = video[-ahead:]
+            shares.append(
+                np.mean((found["lower"].values < later) & (later < found["upper"].values))
+            )
+        rows[name] = np.mean(shares), min(shares), max(shares)
+    return pd.DataFrame(rows, ["mean", "lowest", "highest"]).T
 
 
 def mixing() -> pd.DataFrame:
@@ -139,7 +168,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     studies = parser.add_subparsers(required=True)
-    for study in (calibration, schemes, missing, mixing, summary):
+    for study in (calibration, schemes, missing, forecast, mixing, summary):
         command = studies.add_parser(study.__name__)
         command.set_defaults(study=study)
         if study not in (mixing, summary):
