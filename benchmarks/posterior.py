@@ -68,6 +68,8 @@ def calibration(folder: Path) -> pd.DataFrame:
 def schemes(folder: Path) -> pd.DataFrame:
     tables = []
     for video, truth, k in cases(folder):
+        if not tables:  # compile before timing
+            ldt.compare(video, k, **QUIET)
         tables.append(ldt.compare(video, k, true_labels=truth, **QUIET).table)
         plt.close("all")
     return pd.concat(tables).groupby(["model", "scheme"], sort=False).mean()
