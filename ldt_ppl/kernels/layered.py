@@ -11,11 +11,12 @@ from numba import njit
 
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
+from ldt_ppl.kernels.lanes import LANES, load, store
 from ldt_ppl.kernels.linalg import outer, solve_normal
 from ldt_ppl.kernels.series import Series
 from ldt_ppl.kernels.threads import for_blocks, map_blocks
 
-PACK = 128
+PACK = 8
 RARE = 3  # a pixel drawn into a layer fewer times than this says little about its loadings there
 
 
@@ -71,32 +72,46 @@ def table(series: Series, paths: Paths, loadings: np.ndarray, noise_var: np.ndar
     return series.per_pixel(result)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True)
+def _accumulate(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """out += leftᵀ right, where `right` and `out` hold their columns as groups of lanes.
+
+    BLAS spends most of so thin a product on rearranging its arguments.
+    """
+    for group in range(out.shape[1]):
+        for a in range(0, len(out), 2):  # more rows at once would not fit in AVX2's registers
+            first, second = load(out, (a, group)), load(out, (a + 1, group))
+            for i in range(len(left)):
+                row = load(right, (i, group))
+                first += load(left, (i, a)) * row
+                second += load(left, (i, a + 1)) * row
+            store(out, (a, group), first)
+            store(out, (a + 1, group), second)
+
+
+@njit(cache=True, nogil=True)
 def _gather(
     values: np.ndarray, loadings: np.ndarray, weights: np.ndarray, complete: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Σ w y cᵀ over all rows and Σ w c cᵀ over the complete ones. Rows of non-zero weight are
-    packed, a few at a time, into buffers that stay in the cache while BLAS multiplies them."""
+    packed as [y, c], a few at a time, into a buffer that stays in the cache."""
     rows, frames, n = np.flatnonzero(weights), values.shape[1], loadings.shape[1]
-    y, c, weighted = np.empty((PACK, frames)), np.empty((PACK, n)), np.empty((PACK, n))
-    shift, gram = np.zeros((n, frames)), np.zeros((n, n))
+    height, groups = n + n % 2, -(-(frames + n) // LANES)
+    weighted, packed = np.zeros((PACK, height)), np.zeros((PACK, groups * LANES))
+    sums = np.zeros((height, groups, LANES))
     for start in range(0, len(rows), PACK):
         count = min(PACK, len(rows) - start)
-        first = rows[start]
-        adjacent = rows[start + count - 1] - first == count - 1  # then the values need no copy
         for i in range(count):
             m = rows[start + i]
             weight, counted = weights[m], 1.0 if complete[m] else 0.0
+            for t in range(frames):
+                packed[i, t] = values[m, t]
             for a in range(n):
-                weighted[i, a], c[i, a] = weight * loadings[m, a], counted * loadings[m, a]
-            if not adjacent:
-                for t in range(frames):
-                    y[i, t] = values[m, t]
-        shift += np.dot(
-            weighted[:count].T, values[first : first + count] if adjacent else y[:count]
-        )
-        gram += np.dot(weighted[:count].T, c[:count])
-    return shift.T, gram
+                weighted[i, a] = weight * loadings[m, a]
+                packed[i, np.uintp(frames + a)] = counted * loadings[m, a]
+        _accumulate(weighted[:count], packed.reshape(PACK, groups, LANES), sums)
+    result = sums.reshape(height, -1)[:n]
+    return result[:, :frames].T, result[:, frames : frames + n]
 
 
 def evidence(
