@@ -16,6 +16,7 @@ def side_by_side(*jobs: Callable[[], object], rounds: int = 15, each: int = 1) -
     """Median warm seconds of each job. They take turns, so that a slow spell hits them all."""
     times = np.empty((rounds + 1, len(jobs)))
     for at in np.ndindex(times.shape):
+        time.sleep(0.03)  # JAX frees its buffers on another thread, at the next job's expense
         began = time.perf_counter()
         for _ in range(each):
             jobs[at[1]]()
