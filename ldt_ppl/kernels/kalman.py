@@ -26,7 +26,7 @@ class Smoothed(NamedTuple):
     log_likelihood: np.ndarray  # (P,)
     mean: np.ndarray  # (P, T, n)
     signal_var: np.ndarray  # (P, D, T), Var(c·xₜ)
-    covs: np.ndarray  # (P, 4 + D, n, n): V₁, V_T, ΣVₜ, ΣGₜ, then ΣVₜ where each channel is seen
+    covs: np.ndarray  # (P, 4 + D, n, n): V₁, V_T, ΣVₜ, ΣGₜᵀ, then ΣVₜ where each channel is seen
 
 
 @kernel
@@ -40,15 +40,15 @@ def _apply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray, symmetric: bool) -> None:
-    """out = leftᵀ right, two rows by two columns at a time, so that each load is used twice."""
+    """out = left rightᵀ, two rows by two columns at a time, so that each load is used twice."""
     n = len(out)
     for a in range(0, n, 2):
         for b in range(0, a + 1 if symmetric else n, 2):
             a1, b1 = min(a + 1, n - 1), min(b + 1, n - 1)
             s00 = s01 = s10 = s11 = zero()
             for c in range(n):
-                l0, l1 = load(left, (c, a)), load(left, (c, a1))
-                r0, r1 = load(right, (c, b)), load(right, (c, b1))
+                l0, l1 = load(left, (a, c)), load(left, (a1, c))
+                r0, r1 = load(right, (b, c)), load(right, (b1, c))
                 s00, s01, s10, s11 = s00 + l0 * r0, s01 + l0 * r1, s10 + l1 * r0, s11 + l1 * r1
             if symmetric and a == b:
                 s01 = s10  # exactly symmetric: an unstable A would amplify any difference
@@ -89,7 +89,7 @@ def _rein_in(mean: np.ndarray, cov: np.ndarray, trace: np.ndarray) -> None:
 @kernel
 def _forward(model: tuple, data: tuple, kept: tuple, work: tuple, log_density: np.ndarray) -> None:
     """Filter one group of lanes. If `kept` has room for only two frames, they take turns."""
-    a, back, q, mu, s, r = model
+    a, _, q, mu, s, r = model
     y, seen, c = data
     means, covs, gains, inverse, errors = kept
     half, pull, spread = work[0][0], work[1][0], work[1][1]
@@ -100,8 +100,8 @@ def _forward(model: tuple, data: tuple, kept: tuple, work: tuple, log_density: n
         mean, cov = means[at], covs[at]
         if t:
             _apply(a, means[before], mean)
-            _product(covs[before], back, half, False)
-            _product(back, half, cov, True)
+            _product(a, covs[before], half, False)
+            _product(half, a, cov, True)
         for u in range(n):
             if not t:
                 store(mean, (u,), mu[u])
@@ -138,15 +138,15 @@ def _backward(
     a, back = model[:2]
     _, seen, c = data
     means, covs, gains, inverse, errors = kept
-    big, b, g, var = work[0][0], work[0][1], work[0][2], work[0][3]  # `big` is N
+    big, b, g, var = work[0][0], work[0][1], work[0][2], work[0][3]  # N, Bᵀ, Gᵀ and Vₜ
     rho, next_rho, pull = work[1][0], work[1][1], work[1][2]
     frames, channels, _ = seen.shape
     n = len(a)
     big[:], rho[:] = 0.0, 0.0
     for t in range(frames - 1, -1, -1):
         cov = covs[t]
-        _product(back, cov, b, False)
-        _product(big, b, g, False)
+        _product(cov, a, b, False)
+        _product(b, big, g, False)
         _product(b, g, var, True)
         _add(cov, -1.0, var, var)
         for end, at in enumerate((0, frames - 1)):
@@ -156,8 +156,8 @@ def _backward(
         _add(sums[3], 1.0, g, sums[3])
         for d in range(channels):
             _add(sums[4 + d], load(seen, (t, d)), var, sums[4 + d])
-        _product(big, a, b, False)
-        _product(a, b, big, True)
+        _product(back, big, b, False)
+        _product(b, back, big, True)
         _apply(back, rho, next_rho)
         rho, next_rho = next_rho, rho
         _apply(cov, rho, pull)

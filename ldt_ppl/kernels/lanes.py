@@ -52,10 +52,14 @@ def _spread(builder: Any, value: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    kind = signature.args[0]
-    index = [*cgutils.unpack_tuple(builder, args[1]), context.get_constant(types.intp, 0)]
+    """Where a float or a vector lies. Counted in vectors, the last index has a constant stride."""
+    kind, index = signature.args[0], cgutils.unpack_tuple(builder, args[1])
     array = context.make_array(kind)(context, builder, args[0])
-    return cgutils.get_item_pointer(context, builder, kind, array, index[: kind.ndim])
+    shape, flat = cgutils.unpack_tuple(builder, array.shape), index[0]
+    for size, at in zip(shape[1:], index[1:], strict=False):
+        flat = builder.add(builder.mul(flat, size), at)
+    item = ir.DoubleType() if kind.ndim == len(index) else _VECTOR
+    return builder.gep(builder.bitcast(array.data, item.as_pointer()), [flat], inbounds=True)
 
 
 @intrinsic
@@ -63,10 +67,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """The lanes at a tuple `index`. In an array with no axis of lanes, they share one float."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args)
-        if array.ndim == len(index):
-            return _spread(builder, builder.load(address))
-        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=8)
+        return _spread(builder, builder.load(_address(context, builder, signature, args), align=8))
 
     if array.layout == "C" and array.dtype == types.float64:
         return _LANES(array, index), generate
@@ -75,7 +76,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, args), _VECTOR.as_pointer())
+        address = _address(context, builder, signature, args)
         builder.store(_spread(builder, args[2]), address, align=8)
 
     if array.layout == "C" and array.dtype == types.float64 and array.ndim == len(index) + 1:

@@ -62,7 +62,7 @@ def path_sums(model: tuple, smoothed: kalman.Smoothed, weights: np.ndarray) -> P
         first_outer=first_outer,
         before=everything - weighted[:, -1].T @ x[:, -1] - last,
         after=everything - first_outer,
-        cross=lagged + a @ (total - last) - q @ adjoint,
+        cross=lagged + a @ (total - last) - q @ adjoint.T,
     )
 
 

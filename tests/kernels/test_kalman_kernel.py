@@ -71,7 +71,7 @@ def test_likelihood_and_moments_match_statsmodels(gaps, channels):
         assert_close(densities[i], density)
         assert_close(smoothed.mean[i], mean)
         assert_close([first, last, total], [cov[0], cov[-1], cov.sum(axis=0)])
-        assert_close(a @ (total - last) - q @ adjoint, lag_cov.sum(axis=0))
+        assert_close(a @ (total - last) - q @ adjoint.T, lag_cov.sum(axis=0))
         assert_close(where_seen, np.einsum("td,tab->dab", ~np.isnan(y), cov))
 
 
