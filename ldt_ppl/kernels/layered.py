@@ -16,7 +16,7 @@ from ldt_ppl.kernels.linalg import outer, solve_normal
 from ldt_ppl.kernels.series import Series
 from ldt_ppl.kernels.threads import for_blocks, map_blocks
 
-PACK = 8
+PACK = 4
 RARE = 3  # a pixel drawn into a layer fewer times than this says little about its loadings there
 
 
@@ -74,19 +74,19 @@ def table(series: Series, paths: Paths, loadings: np.ndarray, noise_var: np.ndar
 
 @njit(cache=True, nogil=True)
 def _accumulate(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out += leftᵀ right, where `right` and `out` hold their columns as groups of lanes.
+    """out += left @ right over PACK terms; `right` and `out` hold columns as groups of lanes.
 
     BLAS spends most of so thin a product on rearranging its arguments.
     """
-    for group in range(out.shape[1]):
-        for a in range(0, len(out), 2):  # more rows at once would not fit in AVX2's registers
-            first, second = load(out, (a, group)), load(out, (a + 1, group))
-            for i in range(len(left)):
+    for group in range(len(out)):
+        for a in range(0, len(left), 2):  # more rows at once would not fit in AVX2's registers
+            first, second = load(out, (group, a)), load(out, (group, a + 1))
+            for i in range(PACK):
                 row = load(right, (i, group))
-                first += load(left, (i, a)) * row
-                second += load(left, (i, a + 1)) * row
-            store(out, (a, group), first)
-            store(out, (a + 1, group), second)
+                first += load(left, (a, i)) * row
+                second += load(left, (a + 1, i)) * row
+            store(out, (group, a), first)
+            store(out, (group, a + 1), second)
 
 
 @njit(cache=True, nogil=True)
@@ -94,24 +94,26 @@ def _gather(
     values: np.ndarray, loadings: np.ndarray, weights: np.ndarray, complete: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Σ w y cᵀ over all rows and Σ w c cᵀ over the complete ones. Rows of non-zero weight are
-    packed as [y, c], a few at a time, into a buffer that stays in the cache."""
+    packed as [y, c], a few at a time, so that one product gives both."""
     rows, frames, n = np.flatnonzero(weights), values.shape[1], loadings.shape[1]
     height, groups = n + n % 2, -(-(frames + n) // LANES)
-    weighted, packed = np.zeros((PACK, height)), np.zeros((PACK, groups * LANES))
-    sums = np.zeros((height, groups, LANES))
+    weighted, in_lanes = np.zeros((height, PACK)), np.zeros((PACK, groups, LANES))
+    packed, sums = in_lanes.reshape(PACK, -1), np.zeros((groups, height, LANES))
     for start in range(0, len(rows), PACK):
         count = min(PACK, len(rows) - start)
+        if count < PACK:
+            weighted[:] = 0.0
         for i in range(count):
-            m = rows[start + i]
+            m = np.uintp(rows[start + i])  # unsigned indices need no check for wrapping around
             weight, counted = weights[m], 1.0 if complete[m] else 0.0
             for t in range(frames):
                 packed[i, t] = values[m, t]
             for a in range(n):
-                weighted[i, a] = weight * loadings[m, a]
+                weighted[a, i] = weight * loadings[m, a]
                 packed[i, np.uintp(frames + a)] = counted * loadings[m, a]
-        _accumulate(weighted[:count], packed.reshape(PACK, groups, LANES), sums)
-    result = sums.reshape(height, -1)[:n]
-    return result[:, :frames].T, result[:, frames : frames + n]
+        _accumulate(weighted, in_lanes, sums)
+    result = sums.transpose(0, 2, 1).copy().reshape(-1, height)[:, :n]
+    return result[:frames], result[frames : frames + n]
 
 
 def evidence(
