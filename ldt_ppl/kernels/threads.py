@@ -40,6 +40,8 @@ def serial_blas() -> Iterator[int]:
 def map_blocks[R](function: Callable[[slice], R], total: int, size: int = 1024) -> Iterator[R]:
     """Apply `function` to consecutive slices of `range(total)`; yield the results in order."""
     blocks = [slice(start, min(start + size, total)) for start in range(0, total, size)]
+    if not blocks:
+        return
     with serial_blas() as budget:
         threads = min(budget, len(blocks) // BLOCKS_PER_THREAD)
         if threads < 2:
@@ -51,5 +53,5 @@ def map_blocks[R](function: Callable[[slice], R], total: int, size: int = 1024) 
 
 def for_blocks(function: Callable[[slice], None], total: int, size: int = 1024) -> None:
     """Like `map_blocks`, for a function that writes its own slice of an output."""
-    for _ in map_blocks(function, total, size) if total else ():
+    for _ in map_blocks(function, total, size):
         pass
