@@ -21,9 +21,9 @@ from matplotlib.figure import Figure
 
 import ldt_ppl as ldt
 from ldt_ppl.inference.defaults import STATE_DIMS
-from ldt_ppl.records.footage import check_footage
+from ldt_ppl.labels.agreement import adjusted_rand_index, rand_index
 from ldt_ppl.search import RESTARTS, propose, survey
-from ldt_ppl.uses.agreement import adjusted_rand_index, rand_index
+from ldt_ppl.video.footage import check_footage
 
 EQUAL_STATE_DIM = 4  # the ALDT's default; its cost grows with the cube of this
 SHEET_BLOCKS = 3  # cases side by side

@@ -15,10 +15,10 @@ from accuracy import fitted
 from scipy import ndimage
 
 from ldt_ppl.datasets import rings, simulate
-from ldt_ppl.inference.defaults import AUTO_LAYERS
-from ldt_ppl.records.footage import check_footage
+from ldt_ppl.labels.agreement import rand_index
 from ldt_ppl.search import RESTARTS, Proposal, Survey, propose, survey
-from ldt_ppl.uses.agreement import rand_index
+from ldt_ppl.search.restarts import AUTO_LAYERS
+from ldt_ppl.video.footage import check_footage
 
 
 def best(surveyed: Survey, n_layers: int, restarts: int = RESTARTS) -> Proposal:

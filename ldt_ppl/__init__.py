@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "api.fitting": ["fit"],
-    "api.result": ["Fit", "load"],
-    "api.comparison": ["compare"],
-    "api.batch": ["segment_many"],
+    "fitting.call": ["fit"],
+    "fitting.fitted": ["Fit", "load"],
+    "fitting.comparison": ["compare"],
+    "batch.runner": ["segment_many"],
     "builders": ["aldt_model", "hierarchical_model", "ldt_model"],
     "distributions.labels": ["Potts"],
     "distributions.pixels": ["PixelLoadings", "PixelScales"],
     "distributions.states": ["PixelStates", "StatePaths"],
     "distributions.video": ["HierarchicalVideo", "LayeredVideo", "MarginalVideo"],
     "files.read": ["read_video"],
-    "records.params": ["Params"],
-    "records.prior": ["LabelPrior"],
+    "params": ["Params"],
+    "labels.prior": ["LabelPrior"],
     "steps.methods": ["FFBS", "MRF"],
 }
 _MODULES = ["datasets", "diagnostics", "errors", "plots"]

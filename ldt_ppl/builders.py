@@ -15,10 +15,10 @@ from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
 from ldt_ppl.distributions.states import DYNAMICS, PixelStates, StatePaths
 from ldt_ppl.distributions.video import HierarchicalVideo, LayeredVideo, MarginalVideo
 from ldt_ppl.errors import InputError
-from ldt_ppl.records.footage import VIDEO_DIMS, check_values, inside_of, seen_values, video_array
-from ldt_ppl.records.memory import require_memory
-from ldt_ppl.records.params import DIMS, Params, check_params
-from ldt_ppl.records.prior import LabelPrior, prior_arrays
+from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.params import DIMS, Params, check_params
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.video.footage import VIDEO_DIMS, check_values, inside_of, seen_values, video_array
 
 
 class _Inputs:

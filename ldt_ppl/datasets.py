@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 from scipy import ndimage
 
+from ldt_ppl.checks import MAX_LAYERS, Seed, generator, whole_number
 from ldt_ppl.errors import InputError
-from ldt_ppl.records.checks import MAX_LAYERS, Seed, generator, whole_number
-from ldt_ppl.records.params import DIMS
+from ldt_ppl.params import DIMS
 
 __all__ = ["rings", "simulate"]
 

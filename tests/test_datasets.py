@@ -3,7 +3,7 @@ import pytest
 
 from ldt_ppl.datasets import rings, simulate
 from ldt_ppl.errors import InputError
-from ldt_ppl.records.params import DIMS, Params
+from ldt_ppl.params import DIMS, Params
 
 each_generator = pytest.mark.parametrize("make", [rings, simulate])
 

@@ -7,12 +7,12 @@ import pytest
 from scipy import ndimage
 
 from ldt_ppl.datasets import rings, simulate
-from ldt_ppl.records import correlation
-from ldt_ppl.records.footage import check_footage
+from ldt_ppl.labels import couplings as correlation
+from ldt_ppl.labels.agreement import rand_index
 from ldt_ppl.search import propose, survey
 from ldt_ppl.search.grouping import group
 from ldt_ppl.search.objective import Regions
-from ldt_ppl.uses.agreement import rand_index
+from ldt_ppl.video.footage import check_footage
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -11,7 +11,7 @@ from statsmodels.tsa.statespace.simulation_smoother import SimulationSmoother
 import ldt_ppl as ldt
 from ldt_ppl.kernels import chain, kalman, layered
 from ldt_ppl.kernels.dynamics import Dynamics
-from ldt_ppl.kernels.series import Series
+from ldt_ppl.video.series import Series
 from speed_rows.common import faster, side_by_side
 from speed_rows.products import our_sweeper
 

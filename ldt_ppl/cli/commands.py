@@ -9,15 +9,15 @@ from itertools import count
 from pathlib import Path
 
 import ldt_ppl
-from ldt_ppl.api import batch
-from ldt_ppl.api.clips import FRAMES, MAX_SIDE, Recipe
+from ldt_ppl.batch import runner as batch
+from ldt_ppl.batch.recipe import FRAMES, MAX_SIDE, Recipe
 from ldt_ppl.cli.parser import INTERRUPTED
 from ldt_ppl.errors import InputError, MissingFileError
 from ldt_ppl.files.fitfile import read_fit
 from ldt_ppl.files.outputs import RESULT_FILES, check_folder, write_results
 from ldt_ppl.files.write import check_video_path, write_video
-from ldt_ppl.records.result import Result
-from ldt_ppl.uses.agreement import rand_index
+from ldt_ppl.labels.agreement import rand_index
+from ldt_ppl.result import Result
 
 
 def _exit_code(result: Result) -> int:
@@ -112,7 +112,7 @@ def synthesize(args: Namespace) -> int:
     check_video_path(args.out)
     check_folder(args.out.parent, [args.out.name], args.force)
     result = read_fit(args.fit)
-    from ldt_ppl.uses import prediction
+    from ldt_ppl.prediction import frames as prediction
 
     video = prediction.synthesize(result, args.frames, not args.no_noise, args.seed)
     eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
@@ -131,7 +131,7 @@ def demo(args: Namespace) -> int:
         "Fitting three rings. A first run also compiles, for a minute.",
         flush=True,
     )
-    from ldt_ppl.api.poster import write_poster
+    from ldt_ppl.cli.poster import write_poster
     from ldt_ppl.diagnostics import align
 
     scene = ldt_ppl.datasets.rings(3, random_seed=args.seed)

@@ -10,10 +10,10 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
+from ldt_ppl.checks import real_array
 from ldt_ppl.errors import InputError
-from ldt_ppl.records.checks import real_array
-from ldt_ppl.records.footage import VIDEO_DIMS
-from ldt_ppl.records.params import DIMS
+from ldt_ppl.params import DIMS
+from ldt_ppl.video.footage import VIDEO_DIMS
 
 type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
 

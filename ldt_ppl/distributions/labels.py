@@ -12,12 +12,12 @@ from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
+from ldt_ppl.checks import MAX_LAYERS, label_image
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError, UnsupportedModelError
-from ldt_ppl.kernels import potts
-from ldt_ppl.records.checks import MAX_LAYERS, label_image
-from ldt_ppl.records.grid import OFFSETS
-from ldt_ppl.records.prior import count_directions
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.prior import count_directions
+from ldt_ppl.video.grid import OFFSETS
 
 _FIRST = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
 

@@ -17,7 +17,7 @@ from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.distributions.states import DYNAMICS, draw_pixel_states, dynamics_tensors
 from ldt_ppl.kernels.dynamics import Dynamics
 from ldt_ppl.kernels.render import own_loadings, signal
-from ldt_ppl.records.footage import check_values, video_array
+from ldt_ppl.video.footage import check_values, video_array
 
 
 class VideoRV(WholeRV):

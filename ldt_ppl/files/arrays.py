@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from ldt_ppl.errors import VideoFileError
 from ldt_ppl.files.clip import Clip, Frames, one_image, select, truncated
-from ldt_ppl.records.memory import require_memory
+from ldt_ppl.runtime.memory import require_memory
 
 
 @contextmanager

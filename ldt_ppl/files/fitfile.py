@@ -9,9 +9,9 @@ import xarray as xr
 
 from ldt_ppl.errors import FitFileError, MissingFileError
 from ldt_ppl.files.atomic import replacing
-from ldt_ppl.records.params import DIMS, Params
-from ldt_ppl.records.prior import LabelPrior
-from ldt_ppl.records.result import Result
+from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.params import DIMS, Params
+from ldt_ppl.result import Result
 
 FORMAT = "ldt_ppl fit"
 FORMAT_VERSION = 1

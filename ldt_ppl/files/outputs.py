@@ -12,8 +12,8 @@ from PIL import Image
 from ldt_ppl.errors import OutputError
 from ldt_ppl.files.atomic import replacing
 from ldt_ppl.files.fitfile import write_fit
-from ldt_ppl.records.result import Result
-from ldt_ppl.uses import pictures
+from ldt_ppl.labels import pictures
+from ldt_ppl.result import Result
 
 RESULT_FILES = ("fit.nc", "labels.npy", "labels.png", "overlay.png")
 

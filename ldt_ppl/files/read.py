@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from ldt_ppl.checks import whole_number
 from ldt_ppl.errors import InputError, VideoFileError, VideoWarning
 from ldt_ppl.files.arrays import array_clip
 from ldt_ppl.files.clip import Clip, decoding, existing
@@ -18,9 +19,8 @@ from ldt_ppl.files.images import IMAGE_SUFFIXES, animation_clip, folder_clip, re
 from ldt_ppl.files.movies import movie_clip
 from ldt_ppl.files.pixels import shrink, shrunk_shape, to_grey, without_alpha
 from ldt_ppl.files.tiffs import TIFF_SUFFIXES, tiff_clip
-from ldt_ppl.records.checks import whole_number
-from ldt_ppl.records.footage import VIDEO_DIMS
-from ldt_ppl.records.memory import require_memory
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.video.footage import VIDEO_DIMS
 
 UNEVEN_SHARE = 0.05  # of the running time; one frame dropped from a long clip does no harm
 GIF_TICK = 0.0101  # seconds: rounding to it makes even an even rate jitter

@@ -11,10 +11,10 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
+from ldt_ppl.checks import finite_array, positive_number
 from ldt_ppl.errors import InputError, OutputError
 from ldt_ppl.files.atomic import replacing
-from ldt_ppl.records.checks import finite_array, positive_number
-from ldt_ppl.records.footage import video_array
+from ldt_ppl.video.footage import video_array
 
 GIF_MAX_FPS = 50  # viewers slow a faster GIF down to 10 frames a second
 SMPTE_170M = 6  # FFmpeg's tag for the BT.601 matrix

@@ -12,16 +12,16 @@ from ldt_ppl.inference import defaults, em, start
 from ldt_ppl.inference.families import Family
 from ldt_ppl.inference.plan import Plan
 from ldt_ppl.inference.problem import Problem, State, Theta
-from ldt_ppl.inference.proposals import find_labels
 from ldt_ppl.inference.schemes import Scheme
-from ldt_ppl.kernels import potts
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.kernels.series import Series
-from ldt_ppl.kernels.threads import serial_blas
-from ldt_ppl.records.footage import VIDEO_DIMS, Footage
-from ldt_ppl.records.params import Params
-from ldt_ppl.records.prior import LabelPrior, prior_arrays
-from ldt_ppl.records.result import Result
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.params import Params
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.search.restarts import find_labels
+from ldt_ppl.video.footage import VIDEO_DIMS, Footage
+from ldt_ppl.video.series import Series
 
 
 def make_problem(footage: Footage, prior: LabelPrior, n_layers: int) -> Problem:

@@ -1,7 +1,6 @@
 """The one EM loop, its stopping rule and its last E-step."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +9,7 @@ import xarray as xr
 
 from ldt_ppl.inference.problem import State, maximize
 from ldt_ppl.inference.schemes import Scheme
-
-type Report = Callable[[str, int, int | None], None]  # what is being done, steps done, steps in all
+from ldt_ppl.runtime.progress import Report
 
 WINDOW = 3
 INTERRUPTED_DRAWS = 4

@@ -10,8 +10,9 @@ import pymc as pm
 
 from ldt_ppl.builders import aldt_model, hierarchical_model, ldt_model
 from ldt_ppl.inference.problem import Problem, State, Statistics, Theta
-from ldt_ppl.kernels import chain, hierarchical, layered, pixelwise, potts
+from ldt_ppl.kernels import chain, hierarchical, layered, pixelwise
 from ldt_ppl.kernels.dynamics import Paths, add_up
+from ldt_ppl.labels import potts
 from ldt_ppl.steps.reader import Point
 
 # Given new label probabilities: the state with them and with q(X) updated, and its statistics.

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from ldt_ppl.checks import MAX_LAYERS, label_image, one_of, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.inference import defaults
 from ldt_ppl.inference.em import Limits
 from ldt_ppl.inference.families import Family
-from ldt_ppl.records.checks import MAX_LAYERS, label_image, one_of, whole_number
-from ldt_ppl.records.footage import Footage
-from ldt_ppl.records.memory import require_memory
-from ldt_ppl.records.params import FIELDS, Params, check_params
-from ldt_ppl.records.prior import LabelPrior, prior_arrays
-from ldt_ppl.records.result import Result
+from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.params import FIELDS, Params, check_params
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.search.restarts import AUTO_LAYERS
+from ldt_ppl.video.footage import Footage
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def check_memory(
     shape: tuple[int, ...], family: Family, n_layers: Any, state_dim: Any, limits: Limits
 ) -> None:
     """Refuse, from the shape alone, a fit whose largest arrays would not fit in memory."""
-    k = max(defaults.AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
+    k = max(AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
     n = (
         defaults.STATE_DIMS[family.name]
         if state_dim is None

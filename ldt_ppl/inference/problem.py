@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ldt_ppl.distributions.states import DYNAMICS
-from ldt_ppl.kernels import dynamics, hierarchical, potts, spectrum
+from ldt_ppl.kernels import dynamics, hierarchical, spectrum
 from ldt_ppl.kernels.dynamics import Dynamics, Paths, PathSums
 from ldt_ppl.kernels.linalg import floored
-from ldt_ppl.kernels.series import Series
-from ldt_ppl.records.params import Params
-from ldt_ppl.records.prior import LabelPrior
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.params import Params
+from ldt_ppl.video.series import Series
 
 # Floors, as shares of the video's variance for r, and of the states' for Q and S. Still or
 # saturated regions would drive r and Q to zero, and one video says nothing of S.

@@ -11,10 +11,11 @@ from scipy.special import entr
 from ldt_ppl.inference import defaults
 from ldt_ppl.inference.families import Family
 from ldt_ppl.inference.problem import Problem, State, Statistics
-from ldt_ppl.kernels import chain, dynamics, potts
+from ldt_ppl.kernels import chain, dynamics
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.kernels.stats import draw_stats
-from ldt_ppl.records.params import Params
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.stats import draw_stats
+from ldt_ppl.params import Params
 from ldt_ppl.steps.methods import FFBS, MRF
 from ldt_ppl.steps.reader import Point
 

@@ -8,10 +8,11 @@ from scipy.optimize import linear_sum_assignment
 from ldt_ppl.inference import defaults
 from ldt_ppl.inference.families import Family
 from ldt_ppl.inference.problem import FLOOR, Problem, State, Theta, maximize
-from ldt_ppl.kernels import layered, potts, spectrum
+from ldt_ppl.kernels import layered, spectrum
 from ldt_ppl.kernels.dynamics import Dynamics, Paths
 from ldt_ppl.kernels.linalg import floored
-from ldt_ppl.records.params import Params
+from ldt_ppl.labels import potts
+from ldt_ppl.params import Params
 
 SAMPLE = 4000  # series per layer that the PCA looks at
 POWER_STEPS = 3

@@ -20,8 +20,8 @@ from ldt_ppl.kernels import layered
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.linalg import inverse_roots, transposed
-from ldt_ppl.kernels.series import Series
-from ldt_ppl.kernels.threads import for_blocks
+from ldt_ppl.runtime.threads import for_blocks
+from ldt_ppl.video.series import Series
 
 
 class PixelSums(NamedTuple):

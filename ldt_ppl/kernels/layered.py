@@ -13,8 +13,8 @@ from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.lanes import LANES, load, store
 from ldt_ppl.kernels.linalg import outer, solve_normal
-from ldt_ppl.kernels.series import Series
-from ldt_ppl.kernels.threads import for_blocks, map_blocks
+from ldt_ppl.runtime.threads import for_blocks, map_blocks
+from ldt_ppl.video.series import Series
 
 PACK = 4
 RARE = 3  # a pixel drawn into a layer fewer times than this says little about its loadings there

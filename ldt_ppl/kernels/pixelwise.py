@@ -8,8 +8,8 @@ import numpy as np
 from ldt_ppl.kernels import chain, kalman
 from ldt_ppl.kernels.dynamics import Dynamics, PathSums, add_up
 from ldt_ppl.kernels.linalg import outer, solve_normal, transposed
-from ldt_ppl.kernels.series import Series
-from ldt_ppl.kernels.threads import for_blocks, map_blocks
+from ldt_ppl.runtime.threads import for_blocks, map_blocks
+from ldt_ppl.video.series import Series
 
 BLOCK = 256
 STILL = 1e-12  # of the noise variance: values and signal below it are rounding error

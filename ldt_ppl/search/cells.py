@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ldt_ppl.records.grid import OFFSETS, ends
 from ldt_ppl.search.objective import membership
+from ldt_ppl.video.grid import OFFSETS, ends
 
 BALANCE = 0.7  # the power of size in the cost of a merge; 1 is Ward's rule
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import fft
 
-from ldt_ppl.records.grid import OFFSETS
-from ldt_ppl.search.signals import (
+from ldt_ppl.search.sketch import Sketch
+from ldt_ppl.video.grid import OFFSETS
+from ldt_ppl.video.signals import (
     TINY,
     around,
     autocorrelations,
@@ -14,7 +15,6 @@ from ldt_ppl.search.signals import (
     tamed,
     unit,
 )
-from ldt_ppl.search.sketch import Sketch
 
 BANDS = 7
 REACH = ((0, 3), (3, 0))

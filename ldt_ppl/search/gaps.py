@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ldt_ppl.records.grid import OFFSETS, ends
-from ldt_ppl.search.signals import dot
+from ldt_ppl.video.grid import OFFSETS, ends
+from ldt_ppl.video.signals import dot
 
 ROUNDS = 3
 

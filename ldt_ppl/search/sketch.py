@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ldt_ppl.records.footage import Footage
 from ldt_ppl.search.gaps import fill_gaps
+from ldt_ppl.video.footage import Footage
 
 MAX_PIXELS = 14_000
 MAX_VALUES = 1_700_000  # per channel; a longer clip is sampled in stretches

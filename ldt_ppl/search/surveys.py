@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ldt_ppl.records.footage import Footage
-from ldt_ppl.records.grid import OFFSETS
 from ldt_ppl.search.cells import make_cells
 from ldt_ppl.search.features import pixel_features, shared_states
 from ldt_ppl.search.objective import Regions, membership
-from ldt_ppl.search.signals import correlation, new_in_time, tamed, unit
 from ldt_ppl.search.sketch import make_sketch, nearest
 from ldt_ppl.search.ties import cell_ties
+from ldt_ppl.video.footage import Footage
+from ldt_ppl.video.grid import OFFSETS
+from ldt_ppl.video.signals import correlation, new_in_time, tamed, unit
 
 CELLS = 500
 SMALLEST = 6  # pixels in a typical cell of a small frame; with fewer, its features are mostly noise

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ldt_ppl.records.grid import ends
-from ldt_ppl.search.signals import correlation, dot
 from ldt_ppl.search.sketch import Sketch
+from ldt_ppl.video.grid import ends
+from ldt_ppl.video.signals import correlation, dot
 
 LENGTH = 0.9  # paid by every border
 EVEN_CONTRAST = 1.0  # paid where the two sides vary equally much

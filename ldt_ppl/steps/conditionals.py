@@ -10,12 +10,13 @@ from ldt_ppl.distributions.labels import field_of
 from ldt_ppl.distributions.states import DYNAMICS
 from ldt_ppl.distributions.video import HierarchicalVideoRV, LayeredVideoRV, MarginalVideoRV
 from ldt_ppl.errors import InputError
-from ldt_ppl.kernels import basis, chain, dynamics, hierarchical, layered, pixelwise, potts
+from ldt_ppl.kernels import basis, chain, dynamics, hierarchical, layered, pixelwise
 from ldt_ppl.kernels.dynamics import Dynamics, Paths
-from ldt_ppl.kernels.series import Series
-from ldt_ppl.records.params import Params
+from ldt_ppl.labels import potts
+from ldt_ppl.params import Params
 from ldt_ppl.steps.graph import Texture
 from ldt_ppl.steps.reader import Expression, Memo, Point
+from ldt_ppl.video.series import Series
 
 type Rng = np.random.Generator
 type Followers = Callable[[np.ndarray, Rng], dict[str, np.ndarray]]  # given flat labels

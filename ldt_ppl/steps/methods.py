@@ -10,16 +10,16 @@ from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
+from ldt_ppl.checks import one_of
 from ldt_ppl.distributions.base import Tensor
 from ldt_ppl.distributions.labels import PottsRV
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.errors import UnsupportedModelError
-from ldt_ppl.kernels import potts
-from ldt_ppl.kernels.interrupts import holding_interrupts
-from ldt_ppl.kernels.stats import draw_stats, stat_dtypes
-from ldt_ppl.kernels.threads import serial_blas
-from ldt_ppl.records.checks import one_of
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.stats import draw_stats, stat_dtypes
+from ldt_ppl.runtime.interrupts import holding_interrupts
+from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.steps.conditionals import conditionals_for
 from ldt_ppl.steps.graph import find_texture
 from ldt_ppl.steps.reader import Point

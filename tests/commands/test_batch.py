@@ -101,7 +101,7 @@ def test_ctrl_c_starts_no_further_clip(clips, tmp_path, monkeypatch):
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("ldt_ppl.api.batch.wait", press_once)
+    monkeypatch.setattr("ldt_ppl.batch.runner.wait", press_once)
     assert (
         main(
             ["segment", *map(str, clips), "--layers", "2", "--workers", "1", "--out", str(tmp_path)]

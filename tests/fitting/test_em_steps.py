@@ -24,9 +24,10 @@ from ldt_ppl.inference.driver import make_problem
 from ldt_ppl.inference.families import FAMILIES
 from ldt_ppl.inference.problem import State, Theta, maximize
 from ldt_ppl.inference.schemes import Gibbs, Variational
-from ldt_ppl.kernels import layered, potts
+from ldt_ppl.kernels import layered
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.records.footage import check_footage
+from ldt_ppl.labels import potts
+from ldt_ppl.video.footage import check_footage
 
 PRIOR = ldt.LabelPrior(0.5, [1.0, 1.6])
 

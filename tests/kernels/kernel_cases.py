@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from ldt_ppl.kernels.dynamics import Dynamics, Paths
-from ldt_ppl.kernels.series import Series
+from ldt_ppl.video.series import Series
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-8, atol=1e-8)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)

@@ -3,7 +3,8 @@ import oracles
 from hypothesis import given
 from kernel_cases import Case, any_case, assert_close, every_kind, seeded
 
-from ldt_ppl.kernels import chain, layered, potts
+from ldt_ppl.kernels import chain, layered
+from ldt_ppl.labels import potts
 
 
 def conditional(case, weights):

@@ -5,7 +5,7 @@ from hypothesis import given
 from kernel_cases import Case, any_case, as_paths, assert_close, every_kind, seeded
 
 from ldt_ppl.kernels import dynamics, kalman, pixelwise
-from ldt_ppl.kernels.series import Series
+from ldt_ppl.video.series import Series
 
 
 def parameters(case):

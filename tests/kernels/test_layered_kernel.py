@@ -5,9 +5,10 @@ from hypothesis import given
 from kernel_cases import Case, any_case, as_paths, assert_close, every_kind, seeded
 from scipy import stats
 
-from ldt_ppl.kernels import layered, potts, render
+from ldt_ppl.kernels import layered, render
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.kernels.series import Series
+from ldt_ppl.labels import potts
+from ldt_ppl.video.series import Series
 
 
 def check_table(case):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from kernel_cases import assert_close, seeded
 from scipy.special import softmax, xlogy
 
-from ldt_ppl.kernels import potts
+from ldt_ppl.labels import potts
 
 
 class Grid:

@@ -5,8 +5,9 @@ import pytest
 from kernel_cases import Case
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ldt_ppl.kernels import hierarchical, layered, pixelwise, threads
+from ldt_ppl.kernels import hierarchical, layered, pixelwise
 from ldt_ppl.kernels.dynamics import Paths
+from ldt_ppl.runtime import threads
 
 
 def blas_threads():

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 import ldt_ppl as ldt
 from ldt_ppl import diagnostics, plots
-from ldt_ppl.uses.pictures import PALETTE
+from ldt_ppl.labels.pictures import PALETTE
 
 VIDEO, PARAMS = tiny(shape=(6, 6))
 HALVES = np.indices((6, 6)) // 3

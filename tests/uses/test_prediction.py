@@ -7,7 +7,7 @@ from cases import MODELS, layer_models, quick_fit
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
-from ldt_ppl.uses.estimate import estimate_of
+from ldt_ppl.prediction.estimate import estimate_of
 
 
 def dense_groups(fit, video):

@@ -1,1 +1,0 @@
-"""The public functions and `Fit`. They only delegate."""

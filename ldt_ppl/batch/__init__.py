@@ -1,0 +1,1 @@
+"""From video files to folders of results, on any executor."""

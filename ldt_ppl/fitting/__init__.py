@@ -1,0 +1,1 @@
+"""`fit`, `compare` and the `Fit` that they return."""

@@ -1,0 +1,109 @@
+"""`fit`."""
+
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from typing import Any, Literal
+
+from ldt_ppl.checks import (
+    Seed,
+    check_executor,
+    generator,
+    one_of,
+    positive_number,
+    whole_number,
+)
+from ldt_ppl.errors import InputError
+from ldt_ppl.fitting.fitted import Fit
+from ldt_ppl.inference import defaults
+from ldt_ppl.inference.driver import solve, warn_of_trouble
+from ldt_ppl.inference.em import Limits
+from ldt_ppl.inference.families import FAMILIES
+from ldt_ppl.inference.plan import check_memory, is_fit_of, make_plan
+from ldt_ppl.inference.schemes import SCHEMES, Gibbs
+from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.progress import reporting
+from ldt_ppl.steps.methods import LABEL_UPDATES
+from ldt_ppl.video.footage import check_footage, video_array
+
+
+def fit(
+    video: Any,
+    n_layers: int | Literal["auto"],
+    *,
+    model: str | None = None,
+    inference: str | None = None,
+    state_dim: int | None = None,
+    label_prior: LabelPrior | None = None,
+    label_update: str = "site",
+    mask: Any = None,
+    init: Any = None,
+    fixed: Iterable[str] = (),
+    max_iter: int = defaults.MAX_ITER,
+    tol: float | None = None,
+    draws: int = defaults.DRAWS,
+    chains: int = 2,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> Fit:
+    """Segment a video, and learn each layer's dynamics, by EM.
+
+    Ctrl-C ends EM at its last whole iteration and returns that fit, marked as not converged.
+
+    Args:
+        video: (time, row, col[, channel]), of any real dtype. NaN or masked values are missing.
+            A DataArray may have these dims in any order. It is never changed or resized.
+        n_layers: how many layers, or "auto" to choose from 1 to 6; see `Fit.criterion`.
+        model: "hierarchical" (the default), "ldt" or "aldt".
+        inference: "gibbs" (the default) or "variational".
+        state_dim: the dimension of a layer's state. The default depends on the model, and is at
+            most half the number of frames.
+        label_prior: by default, per-edge couplings like those of `LabelPrior.from_video`.
+        label_update: "site", or "cluster" to add Swendsen-Wang sweeps to Gibbs.
+        mask: (row, col), True for pixels to leave out. Their label is -1.
+        init: a label image (-1 where unknown), `Params`, or a `Fit` to continue. A fit sets
+            the defaults of `model` and `inference` and, on the same video, of `mask` and
+            `label_prior`. Of a fit with another model or `state_dim`, only the labels are used,
+            unless `fixed` calls for its parameters.
+        fixed: names of `Params` fields that keep their values from `init`.
+        max_iter: the most EM iterations to run.
+        tol: EM stops when an iteration gains less than this many nats per observed value, or no
+            more than Monte Carlo noise. The default is 0.0005, or 0.003 for the ALDT. With 0 it
+            runs all `max_iter` iterations.
+        draws: draws per chain in the last E-step, which become `Fit.idata`.
+        chains: chains in the last E-step, at least 2.
+        random_seed: an integer or a NumPy Generator. The same seed gives the same fit.
+        progressbar: whether to show progress in a terminal or a notebook.
+        executor: runs the search's restarts and the candidates of "auto". The fit is the same.
+    """
+    earlier = (
+        (init.model, init.inference) if isinstance(init, Result) else ("hierarchical", "gibbs")
+    )
+    model = earlier[0] if model is None else model
+    inference = earlier[1] if inference is None else inference
+    family = FAMILIES[one_of(model, "model", FAMILIES)]
+    scheme = SCHEMES[one_of(inference, "inference", SCHEMES)]
+    if one_of(label_update, "label_update", LABEL_UPDATES) != "site" and scheme is not Gibbs:
+        raise InputError(f"label_update={label_update!r} draws labels. Use inference='gibbs'.")
+    check_executor(executor)
+    tol = defaults.TOLS[family.name] if tol is None else tol
+    limits = Limits(
+        max_iter=whole_number(max_iter, "max_iter", 0),
+        tol=0.0 if tol == 0 else positive_number(tol, "tol"),
+        draws=whole_number(draws, "draws"),
+        chains=whole_number(chains, "chains", 2),
+    )
+    rng, array = generator(random_seed), video_array(video)
+    check_memory(array.shape, family, n_layers, state_dim, limits)
+    if mask is None and is_fit_of(init, array):
+        mask = init.labels < 0
+    footage = check_footage(array, mask)
+    plan = make_plan(footage, family, n_layers, state_dim, label_prior, init, fixed)
+    with reporting(progressbar) as report:
+        result = solve(footage, family, scheme, plan, limits, label_update, rng, executor, report)
+    for name, kind in (("fps", float), ("source_dtype", str)):
+        if name in getattr(video, "attrs", {}):
+            result.video.attrs[name] = kind(video.attrs[name])
+    warn_of_trouble(result)
+    return Fit(**vars(result))

@@ -1,0 +1,154 @@
+"""`compare`: several models and schemes on one video, from one start."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ldt_ppl import diagnostics, plots
+from ldt_ppl.checks import Seed, generator, label_image, one_of, whole_number
+from ldt_ppl.errors import InputError
+from ldt_ppl.fitting.call import fit
+from ldt_ppl.fitting.fitted import Fit
+from ldt_ppl.inference.families import FAMILIES
+from ldt_ppl.inference.plan import check_layers
+from ldt_ppl.inference.schemes import SCHEMES
+from ldt_ppl.search.restarts import find_labels
+from ldt_ppl.video.footage import check_footage, video_array
+
+_SCHEMES: dict[str, Any] = {name: {"inference": name} for name in SCHEMES} | {
+    "cluster": {"label_update": "cluster"}
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`table` has a row, and `fits` a key, for each (model, scheme)."""
+
+    table: pd.DataFrame
+    figure: Figure
+    fits: dict[tuple[str, str], Fit]
+
+    def __repr__(self) -> str:
+        return self.table.to_string(float_format="%.3f")
+
+
+def compare(
+    video: Any,
+    n_layers: int,
+    *,
+    pairs: Sequence[tuple[str, str]] | None = None,
+    holdout: int | None = None,
+    true_labels: Any = None,
+    init: Any = None,
+    mask: Any = None,
+    random_seed: Seed = None,
+    **options: Any,
+) -> Comparison:
+    """Fit each pair to all but the last frames, from the same labels, and score it on the rest.
+
+    The table's columns are `score` (held-out nats per value), `seconds` (without the shared
+    start; a model's first use ever includes compiling it), `ess_per_second` (of the data's
+    log-likelihood in the last E-step; NaN without chains), `converged`, `agreement` (mean Rand
+    index with the other fits) and, given `true_labels`, `rand_index`.
+
+    Args:
+        pairs: (model, scheme) tuples. A scheme is "gibbs", "cluster" (Gibbs with cluster updates)
+            or "variational". By default, all three models by Gibbs and by mean field.
+        holdout: how many frames to hold out; by default a tenth.
+        init: a label image to start from, in place of the search's.
+        options: other keywords of `fit`.
+    """
+    chosen = _check_pairs(pairs, options)
+    frames, rng = video_array(video), generator(random_seed)
+    held = max(len(frames) // 10, 1) if holdout is None else whole_number(holdout, "holdout")
+    if len(frames) - held < 3:
+        raise InputError(
+            f"Holding out {held} of {len(frames)} frames leaves too few. Hold out fewer."
+        )
+    footage = check_footage(frames[:-held], mask)
+    k = check_layers(n_layers, footage)
+    truth = None if true_labels is None else label_image(true_labels, "true_labels")
+    if truth is not None and truth.shape != footage.inside.shape:
+        raise InputError(f"true_labels has shape {truth.shape}. Pass {footage.inside.shape}.")
+    if init is None:
+        init = find_labels(footage, k, rng, options.get("executor"))[0]
+        init = init if truth is None else _like(init, truth, k)
+    options |= {
+        "init": label_image(init, "init"),
+        "mask": mask,
+        "random_seed": int(rng.integers(2**63)),
+    }
+    fits, rows = {}, []
+    for model, scheme in chosen:
+        began = time.perf_counter()
+        result = fits[model, scheme] = fit(
+            footage.video, k, model=model, **_SCHEMES[scheme], **options
+        )
+        seconds = time.perf_counter() - began
+        score = result.score(frames[-held:]).attrs["nats_per_value"]
+        rows.append((score, seconds, _ess_per_second(result), result.converged))
+    index = pd.MultiIndex.from_tuples(chosen, names=["model", "scheme"])
+    table = pd.DataFrame(rows, index, ["score", "seconds", "ess_per_second", "converged"])
+    table["agreement"] = [_agreement(one, list(fits.values())) for one in fits.values()]
+    if truth is not None:
+        table["rand_index"] = [diagnostics.rand_index(one.labels, truth) for one in fits.values()]
+    return Comparison(table, _figure(table, fits), fits)
+
+
+def _check_pairs(pairs: Any, options: dict[str, Any]) -> list[tuple[str, str]]:
+    if taken := sorted(options.keys() & {"model", "inference", "label_update"}):
+        raise InputError(f"{taken[0]} differs from fit to fit. Give it through pairs.")
+    if pairs is None:
+        return [(model, scheme) for model in FAMILIES for scheme in SCHEMES]
+    if not pairs or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise InputError("pairs must list (model, scheme) tuples, such as [('ldt', 'gibbs')].")
+    checked = [(one_of(m, "A model", FAMILIES), one_of(s, "A scheme", _SCHEMES)) for m, s in pairs]
+    return list(dict.fromkeys(checked))
+
+
+def _like(labels: np.ndarray, truth: np.ndarray, k: int) -> np.ndarray:
+    """Number the layers as the truth does, so that they get its colours."""
+    return diagnostics.align(labels, np.where(truth < k, truth, -1)).values
+
+
+def _ess_per_second(result: Fit) -> float:
+    posterior = result.idata["posterior"]
+    if (
+        posterior.sizes["draw"] < 4
+        or (summary := diagnostics.summary(result)).status == "approximate"
+    ):
+        return np.nan
+    return summary.table["ess_bulk"]["data_log_likelihood"] / posterior.attrs["sampling_time"]
+
+
+def _agreement(one: Fit, fits: list[Fit]) -> float:
+    others = [
+        diagnostics.rand_index(one.labels, other.labels) for other in fits if other is not one
+    ]
+    return float(np.mean(others)) if others else np.nan
+
+
+def _figure(table: pd.DataFrame, fits: dict[tuple[str, str], Fit]) -> Figure:
+    columns = min(len(fits), 3)
+    rows = -(-len(fits) // columns)
+    figure = plt.figure(figsize=(max(3.4 * columns, 7), 2.9 * rows + 2.4), layout="constrained")
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[2.9 * rows, 2.4]).flat
+    names = [", ".join(pair) for pair in fits]
+    for at, (name, result) in enumerate(zip(names, fits.values(), strict=True)):
+        plots.segmentation(result, ax=top.add_subplot(rows, columns, at + 1)).set_title(name)
+    labels = {"score": "held-out nats per value", "seconds": "seconds", "rand_index": "Rand index"}
+    shown = [column for column in labels if column in table]
+    for ax, column in zip(bottom.subplots(1, len(shown), sharey=True), shown, strict=True):
+        ax.plot(table[column].values, names, "ko")
+        ax.set(xlabel=labels[column], ylim=(len(names) - 0.5, -0.5))
+        ax.grid(axis="y")
+        ax.locator_params(axis="x", nbins=3)
+        if column == "rand_index":
+            ax.set_xlim(min(table[column].min(), 0.9) - 0.02, 1.01)
+    return figure

@@ -1,0 +1,100 @@
+"""`Fit` and `load`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ldt_ppl.checks import Seed, whole_number
+from ldt_ppl.files.fitfile import read_fit, write_fit
+from ldt_ppl.inference.families import FAMILIES
+from ldt_ppl.prediction import frames as prediction
+from ldt_ppl.result import Result
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Fit(Result):
+    """A segmentation and a model of each layer. `fit` and `load` make one.
+
+    Attributes:
+        labels: (row, col), each pixel's likeliest layer; -1 where the mask left it out.
+        label_probs: (layer, row, col).
+        params: the estimated `Params`.
+        label_prior: the `LabelPrior` that was used.
+        idata: the last E-step's draws of labels and states, as an `xarray.DataTree` for ArviZ.
+        history: per EM iteration, the mean `log_joint` and `data_log_likelihood` (Gibbs) or the
+            `bound` (variational), the last one's `standard_error`, the share of
+            `labels_changed`, and `noise_var`.
+        converged: whether EM stopped by its rule.
+        states: (layer, time, state), one path that goes with `params`; None for the ALDT.
+        criterion: with n_layers="auto", its value for each candidate; the lowest won.
+        video: a copy of the fitted video.
+        model, inference, n_layers: as passed to `fit`, or as chosen.
+    """
+
+    def synthesize(
+        self, n_frames: int, *, noise: bool = True, random_seed: Seed = None
+    ) -> xr.DataArray:
+        """New video that goes on from the last frame, in the source's dtype and range. Dynamics are
+        made stationary, so the contrast holds. `noise=False` leaves out the pixels' own noise."""
+        return prediction.synthesize(self, n_frames, noise, random_seed)
+
+    def forecast(self, n_frames: int, *, prob: float = 0.9) -> xr.Dataset:
+        """The next frames: `mean`, `sd`, and an interval from `lower` to `upper` that should hold
+        a share `prob` of the values. Dynamics that would explode are stabilised first."""
+        return prediction.predictions(self, whole_number(n_frames, "n_frames"), prob)
+
+    def reconstruct(self, *, prob: float = 0.9) -> xr.Dataset:
+        """The denoised video with its gaps filled in, in the form of `forecast`. The uncertainty
+        is of the denoised value where one was seen, and of the value itself where it is missing."""
+        return prediction.predictions(self, 0, prob)
+
+    def score(self, next_frames: Any) -> xr.DataArray:
+        """(time, layer): the log density of each following frame given all earlier ones, with
+        labels, loadings and scales fixed at their estimates.
+
+        The total per observed value, `.attrs["nats_per_value"]`, compares fits of one video. It
+        measures prediction, not segmentation.
+        """
+        return prediction.score(self, next_frames)
+
+    def to_pymc(self) -> pm.Model:
+        """The PyMC model of this video at the fitted parameters.
+
+        For a posterior predictive, sample this model first. `idata` has no draws of the
+        hierarchical model's loadings and scales, so PyMC would take those from their prior.
+        """
+        build = FAMILIES[self.model].build
+        return build(self.video, self.params, self.label_prior, mask=self.labels < 0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything, the video too, to one netCDF file. An old file is replaced only once
+        the new one is whole."""
+        write_fit(self, path)
+
+    def __repr__(self) -> str:
+        labels = self.labels.values
+        shares = np.bincount(labels[labels >= 0], minlength=self.n_layers) / np.sum(labels >= 0)
+        rows = zip(
+            shares, self.params.noise_var.values, self.params.spectral_radius.values, strict=True
+        )
+        lines = [f"  {j:5d}  {x:6.1%}  {r:9.3g}  {a:15.3f}" for j, (x, r, a) in enumerate(rows)]
+        return "\n".join(
+            [
+                f"Fit of {'×'.join(map(str, self.video.shape))} video: {self.model} model, "
+                f"{self.inference} inference, state_dim {self.params.state_dim}",
+                f"  {'converged' if self.converged else 'not converged'} after "
+                f"{self.history.sizes['iteration']} EM iterations",
+                "  layer  pixels  noise_var  spectral_radius",
+                *lines[:12],
+                *["  …"] * (len(lines) > 12),
+            ]
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a file that `Fit.save` or the command line wrote, in this or any earlier release."""
+    return Fit(**vars(read_fit(path)))

@@ -1,0 +1,1 @@
+"""Label images: their Potts prior, their updates, their agreement and their pictures."""

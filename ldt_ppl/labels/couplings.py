@@ -1,0 +1,61 @@
+"""How strongly neighbouring pixels change together. A border between layers cuts that tie."""
+
+import numpy as np
+
+from ldt_ppl.video.footage import Footage
+from ldt_ppl.video.grid import OFFSETS, ends
+
+PLAIN = 1.0  # the coupling that suits independent pixels
+WEAKEST = 0.35  # an edge between unrelated pixels, as a share of the strongest
+FULLY_TIED = 0.3  # a video's typical correlation, above which `strength` applies in full
+BLOCK = 500_000  # values handled at once
+
+
+def edge_couplings(footage: Footage, strength: float) -> np.ndarray:
+    """(4, row, col) couplings, low on edges that look like a border.
+
+    The models count neighbouring pixels as independent evidence. That error grows with the values
+    seen at each pixel and with how alike neighbours are, so the couplings do too.
+    """
+    rho, seen = _edge_correlations(footage), footage.seen()
+    energy = sum(
+        np.where(ok, y - footage.pixel_mean, 0) ** 2
+        for y, ok in zip(footage.video, seen, strict=True)
+    )
+    energy = np.sum(np.reshape(energy, (*footage.inside.shape, -1)), axis=2)
+    tied = np.clip(np.average(rho[:2].mean(axis=0), weights=energy) / FULLY_TIED, 0, 1)
+    strongest = tied * strength * seen.sum() / footage.inside.sum()
+    return np.maximum(strongest * (WEAKEST + (1 - WEAKEST) * np.clip(rho, 0, 1) ** 2), PLAIN)
+
+
+def _edge_correlations(footage: Footage) -> np.ndarray:
+    """(4, row, col): the mean of the correlations of two pixels' values and of their changes."""
+    rows, cols = footage.inside.shape
+    rho = np.zeros((len(OFFSETS), rows, cols))
+    height = max(BLOCK // footage.video[:, 0].size, 4)
+    for top in range(0, rows, height):
+        band = slice(top, top + height + 1)  # one more row, for the edges that point down
+        y = (footage.video[:, band] - footage.pixel_mean[band]) / np.sqrt(footage.variance)
+        y = y.reshape(*y.shape[:3], -1).astype(np.float32)
+        y[:, ~footage.inside[band]] = np.nan
+        change = np.diff(y, axis=0)
+        change /= np.sqrt(np.abs(change) + 0.01)  # a few large events must not decide
+        rho[:, top : top + height] = (_correlations(y) + _correlations(change))[:, :height] / 2
+    return rho
+
+
+def _correlations(y: np.ndarray) -> np.ndarray:
+    """Of (time, row, col, channel) series with mean zero, over the values seen in both."""
+
+    def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.einsum("trck,trck->rc", a, b)
+
+    seen = (~np.isnan(y)).astype(np.float32)
+    y = np.where(seen, y, 0)
+    squares = y**2 + 1e-4 * seen
+    rho = np.zeros((len(OFFSETS), *y.shape[1:3]))
+    for edges, offset in zip(rho, OFFSETS, strict=True):
+        here, there = ends(y.shape[1:3], offset)
+        energy = dot(squares[:, *here], seen[:, *there]) * dot(squares[:, *there], seen[:, *here])
+        edges[here] = dot(y[:, *here], y[:, *there]) / np.sqrt(energy + 1e-12)
+    return rho

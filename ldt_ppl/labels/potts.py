@@ -1,0 +1,208 @@
+"""The Potts field of (2)-(3), and the three label updates.
+
+    log p(z) = Σᵢ log αᵢ[zᵢ] - Σ over edges (i, k) of βᵢₖ [zᵢ ≠ zₖ] + constant
+
+Each update sees the data only as a (K, N) table of log-likelihoods. Labels are flat int8 arrays,
+with -1 at pixels that are left out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ldt_ppl.video.grid import OFFSETS, edges_within
+
+PRIOR_SWEEPS = 100
+NEGLIGIBLE = -37.0  # exp of this vanishes when added to one
+
+
+class Field(NamedTuple):
+    log_weights: np.ndarray  # (K,)
+    coupling: np.ndarray  # (N, E): to the pixel `strides[e]` further on; 0 where there is no edge
+    strides: np.ndarray  # (E,)
+    inside: np.ndarray  # (N,) bool
+
+
+def make_field(weights: np.ndarray, coupling: np.ndarray, inside: np.ndarray) -> Field:
+    """`coupling` broadcasts to (E, row, col), with E = 2 for 4 neighbours and 4 for 8."""
+    directions = len(coupling)
+    beta = coupling * edges_within(inside, directions)
+    return Field(
+        log_weights=np.log(weights / np.sum(weights)),
+        coupling=np.array(beta.reshape(directions, -1).T, dtype=float, order="C"),
+        strides=np.array([r * inside.shape[1] + c for r, c in OFFSETS[:directions]]),
+        inside=np.array(inside, dtype=bool).ravel(),
+    )
+
+
+def one_hot(labels: np.ndarray, n_layers: int) -> np.ndarray:
+    """(K, N) floats. A pixel that is left out belongs to no layer."""
+    return (labels.ravel() == np.arange(n_layers, dtype=np.int8)[:, None]).astype(float)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _choose(score: np.ndarray, uniform: float) -> int:
+    """Draw an index in proportion to exp(score), which is overwritten."""
+    top = score[0]
+    for j in range(1, len(score)):
+        top = max(top, score[j])
+    total = 0.0
+    for j in range(len(score)):
+        gap = score[j] - top
+        if gap == 0.0:
+            total += 1.0
+        elif gap > NEGLIGIBLE:
+            total += np.exp(gap)
+        score[j] = total
+    chosen = 0
+    for j in range(len(score) - 1):
+        chosen += score[j] <= uniform * total
+    return chosen
+
+
+@njit(cache=True, nogil=True)
+def _site_sweep(
+    field: Field, table: np.ndarray, labels: np.ndarray, uniform: np.ndarray
+) -> np.ndarray:
+    log_weights, coupling, strides, inside = field
+    z = labels.copy()
+    score = np.empty(len(table))
+    for i in range(len(z)):
+        if not inside[i]:
+            continue
+        for j in range(len(score)):
+            score[j] = table[j, i] + log_weights[j]
+        own, agreeing = z[i], 0.0  # most neighbours agree: sum those in a register
+        for e in range(len(strides)):
+            for other, edge in ((i + strides[e], i), (i - strides[e], i - strides[e])):
+                if edge >= 0 and coupling[edge, e] > 0.0:
+                    if z[other] == own:
+                        agreeing += coupling[edge, e]
+                    else:
+                        score[z[other]] += coupling[edge, e]
+        score[own] += agreeing
+        z[i] = _choose(score, uniform[i])
+    return z
+
+
+def site_sweep(
+    field: Field, table: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw each label in turn given its neighbours' latest values: (11)-(14)."""
+    return _site_sweep(field, table, labels, rng.random(len(labels)))
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _find(parent: np.ndarray, i: int) -> int:
+    while parent[i] != i:
+        parent[i] = parent[parent[i]]
+        i = parent[i]
+    return i
+
+
+@njit(cache=True, nogil=True)
+def _cluster_sweep(
+    field: Field, table: np.ndarray, labels: np.ndarray, waits: np.ndarray, uniform: np.ndarray
+) -> np.ndarray:
+    log_weights, coupling, strides, inside = field
+    parent = np.arange(len(labels))
+    for i in range(len(labels)):
+        for e in range(len(strides)):
+            if waits[i, e] < coupling[i, e] and labels[i] == labels[i + strides[e]]:
+                a, b = _find(parent, i), _find(parent, i + strides[e])
+                parent[max(a, b)] = min(a, b)
+    score = np.zeros((len(labels), len(table)))
+    for i in range(len(labels)):
+        root = parent[i] = _find(parent, i)
+        for j in range(len(table)):
+            score[root, j] += table[j, i] + log_weights[j]
+    z = labels.copy()
+    for i in range(len(z)):
+        if inside[i]:
+            z[i] = _choose(score[i], uniform[i]) if parent[i] == i else z[parent[i]]
+    return z
+
+
+def cluster_sweep(
+    field: Field, table: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Swendsen-Wang: bond equal neighbours with probability 1 - exp(-β), then relabel each
+    cluster as a whole, in proportion to the product of its pixels' weights and likelihoods."""
+    waits = rng.standard_exponential(field.coupling.shape)
+    return _cluster_sweep(field, table, labels, waits, rng.random(len(labels)))
+
+
+def draw_prior(field: Field, rng: np.random.Generator) -> np.ndarray:
+    """`PRIOR_SWEEPS` cluster sweeps, from labels that are independent with the prior weights."""
+    k, n = len(field.log_weights), len(field.inside)
+    start = rng.choice(k, size=n, p=np.exp(field.log_weights))
+    labels, table = np.where(field.inside, start, -1).astype(np.int8), np.zeros((k, n))
+    for _ in range(PRIOR_SWEEPS):
+        labels = cluster_sweep(field, table, labels, rng)
+    return labels
+
+
+@njit(cache=True, nogil=True)
+def mean_field_sweep(field: Field, table: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    """Set each q(zᵢ) in turn to its best value given the others. `probs` is (K, N)."""
+    log_weights, coupling, strides, inside = field
+    q = probs.copy()
+    score = np.empty(len(table))
+    for i in range(q.shape[1]):
+        if not inside[i]:
+            continue
+        for j in range(len(score)):
+            total = table[j, i] + log_weights[j]
+            for e in range(len(strides)):
+                for other, edge in ((i + strides[e], i), (i - strides[e], i - strides[e])):
+                    if edge >= 0 and coupling[edge, e] > 0.0:
+                        total += coupling[edge, e] * q[j, other]
+            score[j] = total
+        top, total = score.max(), 0.0
+        for j in range(len(score)):
+            score[j] = np.exp(score[j] - top) if score[j] - top > NEGLIGIBLE else 0.0
+            total += score[j]
+        for j in range(len(score)):
+            q[j, i] = score[j] / total
+    return q
+
+
+def neighbor_pull(field: Field, probs: np.ndarray) -> np.ndarray:
+    """(K, N): the couplings that draw each pixel to each layer, given its neighbours' `probs`."""
+    pull = np.zeros(probs.shape)
+    for beta, stride in zip(field.coupling.T, field.strides, strict=True):
+        if stride and (edges := len(beta) - stride) > 0:
+            pull[:, :edges] += beta[:edges] * probs[:, stride:]
+            pull[:, stride:] += beta[:edges] * probs[:, :edges]
+    return pull
+
+
+def expected_log_prior(field: Field, probs: np.ndarray) -> float:
+    """The mean of the log prior, up to its constant, over independent labels."""
+    agreement = 0.5 * np.vdot(probs, neighbor_pull(field, probs))
+    return float(field.log_weights @ probs.sum(axis=1) + agreement - field.coupling.sum())
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def describe(
+    field: Field, table: np.ndarray, labels: np.ndarray, cols: int
+) -> tuple[float, float, int, np.ndarray]:
+    """Log-likelihood, log prior, border length (in pixel sides) and layer sizes of `labels`."""
+    log_weights, coupling, strides, _ = field
+    sizes = np.zeros(len(table), np.int64)
+    likelihood, prior, border = 0.0, 0.0, 0
+    for i in range(len(labels)):
+        z = labels[i]
+        if z < 0:
+            continue
+        sizes[z] += 1
+        likelihood += table[z, i]
+        for e in range(len(strides)):
+            other = i + strides[e]
+            if other < len(labels) and labels[other] != z and labels[other] >= 0:
+                prior -= coupling[i, e]
+                border += e == 1 or (e == 0 and other % cols != 0)
+    for j in range(len(sizes)):
+        prior += sizes[j] * log_weights[j]
+    return likelihood, prior, border, sizes

@@ -1,0 +1,100 @@
+"""The Potts prior on label images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ldt_ppl.checks import finite_array, label_image, positive_number, real_array
+from ldt_ppl.errors import InputError
+from ldt_ppl.labels.couplings import edge_couplings
+from ldt_ppl.labels.pseudolikelihood import estimate
+from ldt_ppl.video.footage import check_footage
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LabelPrior:
+    """p(z) ∝ Π weights[zᵢ] · exp(-Σ coupling over neighbours that differ): (2)-(3).
+
+    Attributes:
+        coupling: log(γ₁/γ₂), at least 0. One number, or one per edge as (direction, row, col).
+            An edge is stored at its first pixel, and the directions are right and down, then,
+            for 8 neighbours, down-right and down-left.
+        weights: the α, one per layer. None means equal weights.
+        neighbors: 4 or 8.
+    """
+
+    coupling: Any = 1.0
+    weights: Any = None
+    neighbors: int = 4
+
+    def __post_init__(self) -> None:
+        directions = count_directions(self.neighbors)
+        coupling = finite_array(self.coupling, "coupling", ("direction", "row", "col"))
+        if coupling.ndim and (coupling.ndim != 3 or len(coupling) != directions):
+            raise InputError(
+                f"coupling has shape {coupling.shape}. Pass one number or, for {self.neighbors} "
+                f"neighbors, an array of shape ({directions}, row, col)."
+            )
+        if (coupling < 0).any():
+            raise InputError("coupling is negative. Pass 0 or more: neighbours tend to agree.")
+        object.__setattr__(self, "coupling", coupling if coupling.ndim else float(coupling))
+        object.__setattr__(self, "neighbors", 2 * directions)
+        if self.weights is not None:
+            weights = finite_array(self.weights, "weights")
+            if weights.ndim != 1 or not weights.size or (weights <= 0).any():
+                raise InputError("weights must be one number above 0 for each layer.")
+            object.__setattr__(self, "weights", weights)
+
+    @classmethod
+    def from_labels(cls, labels: Any, *, neighbors: int = 4) -> "LabelPrior":
+        """Estimate weights and coupling by pseudo-likelihood (section 2.1), from one label image
+        or a sequence of them. Pixels labelled -1 are left out."""
+        listed = isinstance(labels, list | tuple) and len(labels) > 0 and np.ndim(labels[0]) == 2
+        stacked = listed or real_array(labels, "labels").ndim == 3
+        images = [label_image(image, "labels") for image in (labels if stacked else [labels])]
+        coupling, weights = estimate(images, count_directions(neighbors))
+        return cls(coupling, weights, neighbors)
+
+    @classmethod
+    def from_video(
+        cls, video: Any, *, strength: float = 0.4, neighbors: int = 8, mask: Any = None
+    ) -> "LabelPrior":
+        """Per-edge couplings: up to `strength` for each value seen at a pixel, between pixels that
+        change together, and less where they don't. This uses the data: it is empirical Bayes."""
+        edges = edge_couplings(check_footage(video, mask), positive_number(strength, "strength"))
+        return cls(edges[: count_directions(neighbors)], neighbors=neighbors)
+
+    def __repr__(self) -> str:
+        coupling = f"{np.mean(self.coupling):.3g}"
+        if np.ndim(self.coupling):
+            coupling = f"<per edge, mean {coupling}>"
+        weights = None if self.weights is None else [float(f"{w:.3g}") for w in self.weights]
+        return f"LabelPrior(coupling={coupling}, weights={weights}, neighbors={self.neighbors})"
+
+
+def prior_arrays(
+    prior: LabelPrior, n_layers: int, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights (K,) and a coupling that broadcasts to (direction, row, col), for one video."""
+    if not isinstance(prior, LabelPrior):
+        raise InputError(f"The label prior is a {type(prior).__name__}. Pass a LabelPrior.")
+    weights = np.ones(n_layers) if prior.weights is None else prior.weights
+    if len(weights) != n_layers:
+        raise InputError(
+            f"The label prior has {len(weights)} weights for {n_layers} layers. Give one per layer."
+        )
+    if not np.ndim(prior.coupling):
+        return weights, np.full((prior.neighbors // 2, 1, 1), prior.coupling)
+    if prior.coupling.shape[1:] != shape:
+        raise InputError(
+            f"The label prior's couplings are for frames of shape {prior.coupling.shape[1:]}, but "
+            f"the video's are {shape}. Build the prior from this video."
+        )
+    return weights, prior.coupling
+
+
+def count_directions(neighbors: int) -> int:
+    if np.ndim(neighbors) or neighbors not in (4, 8):
+        raise InputError(f"neighbors is {neighbors!r}. Choose 4 or 8.")
+    return int(neighbors) // 2

@@ -1,0 +1,101 @@
+"""New, future and denoised frames of a fit, and the density of frames that it has not seen."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from ldt_ppl.checks import Seed, generator, positive_number, whole_number
+from ldt_ppl.errors import InputError
+from ldt_ppl.prediction.estimate import estimate_of
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.interrupts import holding_interrupts
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.video.footage import check_values, seen_values, video_array
+from ldt_ppl.video.series import Series
+
+
+def value_range(result: Result) -> tuple[float, float]:
+    """The lowest and highest value that the fit has seen."""
+    video = result.video.values
+    values = video[seen_values(video, result.labels.values >= 0)]
+    return float(values.min()), float(values.max())
+
+
+def _as_video(result: Result, by_series: np.ndarray) -> xr.DataArray:
+    return xr.DataArray(by_series.reshape(-1, *result.video.shape[1:]), dims=result.video.dims)
+
+
+@holding_interrupts()
+def synthesize(result: Result, n_frames: int, noise: bool, random_seed: Seed) -> xr.DataArray:
+    frames, rng = whole_number(n_frames, "n_frames"), generator(random_seed)
+    source, mean = result.video.values, result.params.pixel_mean.values.ravel()
+    size = frames * (mean.size * source.itemsize + 100_000.0)
+    require_memory(size, f"Synthesizing {frames} frames", "Ask for fewer.")
+    low, high = value_range(result)
+    estimate, video = estimate_of(result), np.empty((frames, mean.size), source.dtype)
+
+    def stored(values: np.ndarray) -> np.ndarray:
+        return np.clip(values if source.dtype.kind == "f" else np.rint(values), low, high)
+
+    first = source[0].ravel()  # a region that was left out stays as it first appeared
+    video[:] = stored(np.where(np.isfinite(first), first, mean))
+    for rows, signal in estimate.simulate(frames, rng):
+        if noise:
+            signal += np.sqrt(estimate.noise_var[rows, None]) * rng.standard_normal(signal.shape)
+        video[:, rows] = stored(signal.T + mean[rows])
+    return _as_video(result, video).rename("video").assign_attrs(result.video.attrs)
+
+
+@holding_interrupts()
+def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
+    """The next frames or, with `ahead` = 0, the fitted ones. NaN where a pixel is left out."""
+    half_width = ndtri(0.5 + positive_number(prob, "prob", below=1) / 2)
+    fitted, centre = len(result.video), result.params.pixel_mean.values.ravel()
+    frames = ahead or fitted
+    size = 8.0 * (centre.size * (5 * frames + fitted) + 30_000 * frames)
+    require_memory(size, f"Predicting {frames} frames", "Use fewer or smaller frames.")
+    estimate = estimate_of(result)
+    count = estimate.series.count
+    mean, sd = np.full((2, frames, centre.size), np.nan)
+    unknown_level = centre[count > 0].var()
+    for rows, signal, variance in estimate.signal(ahead):
+        noise, times = estimate.noise_var[rows, None], count[rows, None]
+        variance += np.where(times > 0, noise / np.maximum(times, 1), unknown_level)  # of the mean
+        variance += noise if ahead else noise * ~estimate.series.seen[rows]
+        mean[:, rows], sd[:, rows] = signal.T + centre[rows], np.sqrt(np.maximum(variance.T, 0))
+    arrays = {
+        "mean": mean,
+        "sd": sd,
+        "lower": mean - half_width * sd,
+        "upper": mean + half_width * sd,
+    }
+    return xr.Dataset(
+        {name: _as_video(result, array) for name, array in arrays.items()},
+        coords={"time": np.arange(frames) + (fitted if ahead else 0)},
+        attrs={"prob": prob},
+    )
+
+
+@holding_interrupts()
+def score(result: Result, next_frames: Any) -> xr.DataArray:
+    frames = video_array(next_frames, "next_frames")
+    if frames.shape[1:] != result.video.shape[1:]:
+        raise InputError(
+            f"next_frames has shape {frames.shape}. Pass frames like the fitted ones, "
+            f"(time, {', '.join(map(str, result.video.shape[1:]))})."
+        )
+    seen = seen_values(frames, result.labels.values >= 0)
+    check_values(frames, seen, "next_frames")
+    if not (values := int(seen.sum())):
+        raise InputError("Every value of next_frames is missing or masked. Pass frames with data.")
+    following = Series.from_video(frames, result.params.pixel_mean.values, seen)
+    density = estimate_of(result).log_predictive(following).T
+    return xr.DataArray(
+        density,
+        dims=("time", "layer"),
+        coords={"time": len(result.video) + np.arange(len(frames))},
+        name="log_predictive",
+        attrs={"n_values": values, "nats_per_value": float(density.sum() / values)},
+    )

@@ -1,1 +1,0 @@
-"""Frozen records of the input and the result, validated once, at the boundary."""

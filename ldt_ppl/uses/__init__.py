@@ -1,1 +1,0 @@
-"""Functions of a fit or its labels: synthesis, scoring, diagnostics and plots."""

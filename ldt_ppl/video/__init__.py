@@ -1,0 +1,1 @@
+"""A checked video, its layouts, and measures of how its pixels change."""

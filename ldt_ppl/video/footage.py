@@ -1,0 +1,152 @@
+"""The checked video. Everything that takes a video from a caller passes it through here."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ldt_ppl.checks import real_array
+from ldt_ppl.errors import InputError, VideoWarning
+
+VIDEO_DIMS = ("time", "row", "col", "channel")
+SCALE_LIMIT = 1e40  # fourth powers of the values must stay well within float64
+REPEAT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A video that can be fitted. Its arrays are its own, so later edits by the caller are safe."""
+
+    video: np.ndarray  # (time, row, col[, channel]) in the caller's dtype; NaN where missing
+    inside: np.ndarray  # (row, col) bool: not left out by the mask
+    pixel_mean: np.ndarray  # (row, col[, channel]); the video's mean where a pixel is never seen
+    variance: float  # mean over all seen values of the squared distance to `pixel_mean`
+
+    @property
+    def n_frames(self) -> int:
+        return len(self.video)
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.video.shape[1:]
+
+    def seen(self) -> np.ndarray:
+        return seen_values(self.video, self.inside)
+
+
+def seen_values(video: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """True for each value that is neither missing nor masked. It may be a broadcast view."""
+    within = inside.reshape(inside.shape + (1,) * (video.ndim - 3))
+    if video.dtype.kind == "f" and (missing := np.isnan(video)).any():
+        return within & ~missing
+    return np.broadcast_to(within, video.shape)
+
+
+def video_array(video: Any, name: str = "video") -> np.ndarray:
+    """A (time, row, col[, channel]) array of real numbers in its own dtype, not copied."""
+    if isinstance(video, str | Path):
+        raise InputError(f"{name} is a path. Read it first, with ldt_ppl.read_video(path).")
+    if isinstance(video, xr.Dataset):
+        raise InputError(f"{name} is a Dataset. Pass one of its arrays, such as data['video'].")
+    if isinstance(video, xr.DataArray) and video.ndim > 2:
+        video = _in_video_order(video, name)
+    array = real_array(video, name)
+    if array.ndim == 2:
+        raise InputError(f"{name} is one image. Pass frames, with axes (time, row, col).")
+    if array.ndim not in (3, 4) or not array.size:
+        raise InputError(
+            f"{name} has shape {array.shape}. Pass frames with axes (time, row, col[, channel])."
+        )
+    if array.ndim == 4 and array.shape[3] > 4:
+        raise InputError(
+            f"{name} has shape {array.shape}, so {array.shape[3]} channels. "
+            "Put at most 4 channels on the last axis: (time, row, col, channel)."
+        )
+    return array
+
+
+def _in_video_order(video: xr.DataArray, name: str) -> xr.DataArray:
+    """Dims that have our names go to their places; others fill the rest in their given order."""
+    others = iter(dim for dim in video.dims if dim not in VIDEO_DIMS)
+    order = [dim if dim in video.dims else next(others, None) for dim in VIDEO_DIMS[: video.ndim]]
+    if set(order) != set(video.dims):
+        raise InputError(f"{name} has dims {video.dims}. Name them time, row, col[, channel].")
+    return video.transpose(*order)
+
+
+def inside_of(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """The pixels that `mask` keeps. As in `numpy.ma`, True leaves a pixel out."""
+    if mask is None:
+        return np.ones(shape, dtype=bool)
+    array = real_array(mask, "mask", ("row", "col"))
+    if array.shape != shape:
+        raise InputError(f"mask has shape {array.shape}. Pass one the size of a frame, {shape}.")
+    if np.isnan(array).any() or len(np.unique(array[array != 0])) > 1:
+        raise InputError("mask is not binary. Pass True where a pixel is left out, else False.")
+    if array.all():
+        raise InputError("mask leaves every pixel out. Set it to False where the video is wanted.")
+    return np.ascontiguousarray(array == 0)
+
+
+def check_values(video: np.ndarray, seen: np.ndarray, name: str = "video") -> None:
+    if video.dtype.kind != "f":
+        return
+    largest = max(np.max(video, where=seen, initial=0), -np.min(video, where=seen, initial=0))
+    if np.isinf(largest):
+        raise InputError(f"{name} holds infinities. Replace them with NaN to mark them missing.")
+    if float(largest) > SCALE_LIMIT:
+        raise InputError(f"{name} holds values as large as {largest:.3g}. Scale it down.")
+
+
+def check_footage(video: Any, mask: Any = None) -> Footage:
+    array = video_array(video)
+    if len(array) < 2:
+        raise InputError("video is one image. Pass a clip of several frames.")
+    array = np.array(array, dtype=_storable(array.dtype), order="C")
+    inside = inside_of(mask, array.shape[1:3])
+    seen = seen_values(array, inside)
+    check_values(array, seen)
+    count = seen.sum(axis=0)
+    if not count.any():
+        raise InputError("Every value of video is missing or masked. Pass one with data in it.")
+    repeats = _count_repeats(array, seen)
+    mean = np.sum(array, axis=0, dtype=float, where=seen) / np.maximum(count, 1)
+    mean[count == 0] = mean[count > 0].mean()
+    squares = sum(np.sum((y - mean) ** 2, where=ok) for y, ok in zip(array, seen, strict=True))
+    variance = float(squares / count.sum())
+    if variance <= (1e-14 * np.abs(mean).max()) ** 2:
+        raise InputError("video has no motion: no pixel ever changes. Pass a clip that moves.")
+    if variance < SCALE_LIMIT**-2:
+        raise InputError(f"video varies by only {variance**0.5:.3g}. Scale it up.")
+    if repeats > max(1, REPEAT_SHARE * len(array)):
+        warnings.warn(
+            f"{repeats} of {len(array)} frames repeat the one before, as after a change of frame "
+            "rate, and the model reads that as motion that stops and starts. Drop the repeats.",
+            VideoWarning,
+            stacklevel=3,
+        )
+    return Footage(array, inside, mean, variance)
+
+
+def _storable(dtype: np.dtype) -> np.dtype:
+    """The nearest native dtype that netCDF and Numba both know."""
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+
+def _count_repeats(video: np.ndarray, seen: np.ndarray) -> int:
+    """Frames that barely differ from the one before, while frames close by differ much more.
+    A codec leaves a little noise on a repeated frame, so equality would miss it."""
+    step = max(1, int(np.sqrt(video[0].size / 20_000)))
+    sample = np.where(seen[:, ::step, ::step], video[:, ::step, ::step].astype(float), np.nan)
+    change = np.abs(np.diff(sample, axis=0)).reshape(len(video) - 1, -1)
+    compared = np.isfinite(change).sum(axis=1)
+    size = (np.nansum(change, axis=1) / np.maximum(compared, 1))[compared > 0]
+    if not len(size):
+        return 0
+    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(size, 3, mode="edge"), 7).max(axis=1)
+    return int(np.sum(size < 0.1 * nearby))
