@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from baselines import log_spectra, optical_flow
+from ldt_ppl.inference.defaults import STATE_DIMS
 from matplotlib.figure import Figure
 
 import ldt_ppl as ldt
-from ldt_ppl.inference.defaults import STATE_DIMS
 from ldt_ppl.labels.agreement import adjusted_rand_index, rand_index
 from ldt_ppl.search import RESTARTS, propose, survey
 from ldt_ppl.video.footage import check_footage

@@ -1,5 +1,6 @@
 """The parameters of a layered dynamic texture."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -18,6 +19,7 @@ DIMS = {
     "noise_var": ("layer",),
     "pixel_mean": ("row", "col", "channel"),
 }
+DYNAMICS = ("transition", "state_cov", "initial_mean", "initial_cov")
 OPTIONAL = ("loadings", "pixel_mean")
 
 
@@ -97,17 +99,18 @@ class Params:
 FIELDS = tuple(field.name for field in fields(Params))
 
 
-def check_params(params: Params, frame_shape: tuple[int, ...], with_loadings: bool) -> None:
-    """Raise unless `params` suit frames of this shape, and a model with or without loadings."""
+def check_params(params: Params, frame_shape: tuple[int, ...], needed: Collection[str]) -> None:
+    """Raise unless `params` suit frames of this shape, and a model that has the `needed` fields."""
     if not isinstance(params, Params):
         raise InputError(f"params is a {type(params).__name__}. Pass a Params, such as fit.params.")
-    if with_loadings and params.loadings is None:
-        raise InputError("These Params have no loadings. Add them, or use the hierarchical model.")
-    if not with_loadings and params.loadings is not None:
-        raise InputError(
-            "These Params have loadings, which the hierarchical model draws for itself. "
-            "Pass loadings=None, or use the LDT or the ALDT."
-        )
+    for name in OPTIONAL[:-1]:
+        if name in needed and getattr(params, name) is None:
+            raise InputError(f"These Params have no {name}. Add them, or use their own model.")
+        if name not in needed and getattr(params, name) is not None:
+            raise InputError(
+                f"These Params have {name}, which are no parameter of this model. "
+                f"Pass {name}=None, or use their own model."
+            )
     for name, part in (("loadings", slice(1, -1)), ("pixel_mean", slice(None))):
         array = getattr(params, name)
         if array is not None and array.shape[part] != frame_shape:

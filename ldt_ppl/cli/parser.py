@@ -7,6 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from ldt_ppl.models import NAMES
+
 INTERRUPTED = 130  # the exit code after Ctrl-C
 
 
@@ -57,7 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("videos", nargs="+", type=Path, metavar="VIDEO", help="a file, or a folder of images")
     add("--layers", required=True, type=_whole(1, "auto"), metavar="K", help="a number, or auto")
     add("--out", required=True, type=Path, metavar="DIR", help="several videos get a folder each")
-    add("--model", choices=["hierarchical", "ldt", "aldt"], help="default: hierarchical")
+    add("--model", choices=NAMES, help="default: hierarchical")
     add("--inference", choices=["gibbs", "variational"], help="default: gibbs")
     add("--frames", type=_frames, metavar="A:B", help="from A up to but not B (default: 0:120)")
     add("--max-side", type=_whole(1), metavar="PX", help="shrink to this size (default: 256)")

@@ -19,6 +19,7 @@ from ldt_ppl.diagnostics import alignment
 from ldt_ppl.diagnostics.pointwise import pixel_log_likelihood
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels.agreement import adjusted_rand_index, rand_index
+from ldt_ppl.labels.matching import best_order, frequencies, renumber
 from ldt_ppl.labels.stats import stat_dtypes
 from ldt_ppl.result import Result
 
@@ -52,12 +53,12 @@ def _label_draws(tree: xr.DataTree) -> tuple[np.ndarray, int]:
 def _chain_probs(source: Any) -> np.ndarray:
     """(chain, layer, row, col) label frequencies, as the chains number their layers."""
     labels, k = _label_draws(_tree(source))
-    return np.stack([alignment.frequencies(chain, k) for chain in labels])
+    return np.stack([frequencies(chain, k) for chain in labels])
 
 
 def _aligned_probs(source: Any) -> np.ndarray:
     chains = _chain_probs(source)
-    return np.stack([probs[alignment.best_order(probs, chains[0])] for probs in chains])
+    return np.stack([probs[best_order(probs, chains[0])] for probs in chains])
 
 
 def _probs(source: Any) -> np.ndarray:
@@ -66,7 +67,7 @@ def _probs(source: Any) -> np.ndarray:
     if isinstance(source, xr.DataTree):
         return _aligned_probs(source).mean(axis=0)
     image = label_image(source, "labels")
-    return alignment.frequencies(image[None], max(int(image.max()) + 1, 1))
+    return frequencies(image[None], max(int(image.max()) + 1, 1))
 
 
 def _map(values: np.ndarray, probs: np.ndarray, name: str) -> xr.DataArray:
@@ -80,14 +81,14 @@ def align(source: Any, reference: Any = None) -> Any:
     if isinstance(source, xr.DataTree):
         chains = _chain_probs(source)
         target = chains[0] if reference is None else _probs(reference)
-        return alignment.reorder_chains(source, [alignment.best_order(p, target) for p in chains])
+        return alignment.reorder_chains(source, [best_order(p, target) for p in chains])
     if reference is None:
         raise InputError("Only chains can be aligned with each other. Pass a reference.")
     probs, target = _probs(source), _probs(reference)
     if isinstance(source, Result):
-        return alignment.reorder_fit(source, alignment.best_order(probs, target))
+        return alignment.reorder_fit(source, best_order(probs, target))
     probs = np.pad(probs, ((0, max(len(target) - len(probs), 0)), (0, 0), (0, 0)))
-    labels = alignment.renumber(label_image(source, "labels"), alignment.best_order(probs, target))
+    labels = renumber(label_image(source, "labels"), best_order(probs, target))
     return xr.DataArray(labels, dims=("row", "col"), name="labels")
 
 

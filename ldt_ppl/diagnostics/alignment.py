@@ -1,37 +1,13 @@
-"""Layer numbers are arbitrary. Renumber them so that chains, or fits, agree where they can."""
+"""Renumber the layers of chains and of fits."""
 
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
 
-from ldt_ppl.errors import InputError
+from ldt_ppl.labels.matching import renumber
 from ldt_ppl.params import DIMS
 from ldt_ppl.result import Result
-
-
-def frequencies(draws: np.ndarray, n_layers: int) -> np.ndarray:
-    """(layer, row, col) from (draw, row, col) labels."""
-    return np.stack([np.mean(draws == j, axis=0) for j in range(n_layers)])
-
-
-def best_order(probs: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """The old layer for each new number, such that `probs` overlap `reference` the most. Layers
-    that find no partner take the numbers that are left."""
-    if probs.shape[1:] != reference.shape[1:]:
-        raise InputError(
-            f"Labels of shape {probs.shape[1:]} cannot be aligned with {reference.shape[1:]}. "
-            "Pass two segmentations of frames of one size."
-        )
-    k = len(probs)
-    overlap = np.zeros((k, k))
-    overlap[: len(reference)] = np.tensordot(reference[:k], probs, ((1, 2), (1, 2)))
-    return linear_sum_assignment(overlap, maximize=True)[1]
-
-
-def renumber(labels: np.ndarray, order: np.ndarray) -> np.ndarray:
-    return np.append(np.argsort(order), -1).astype(labels.dtype)[labels]
 
 
 def reorder_chains(idata: xr.DataTree, orders: list[np.ndarray]) -> xr.DataTree:

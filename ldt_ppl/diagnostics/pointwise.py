@@ -9,9 +9,10 @@ from scipy.special import log_softmax, logsumexp
 from ldt_ppl.distributions.labels import Potts
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels import potts
+from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.runtime.memory import require_memory
-from ldt_ppl.steps.conditionals import conditionals_for
 from ldt_ppl.steps.graph import find_texture
+from ldt_ppl.steps.reader import Reader
 
 
 def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray:
@@ -20,8 +21,8 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
     fields = [rv for rv in model.free_RVs if isinstance(rv.owner.op, Potts)]
     if len(fields) != 1:
         raise InputError(f"The model has {len(fields)} free Potts variables. Pass one with one.")
-    conditionals = conditionals_for(find_texture(model, fields))
-    summed_out = {conditionals.free[role] for role in conditionals.with_labels}
+    read, memo = Reader(find_texture(model, fields)), Memo()
+    summed_out = {read.free[role] for role in read.model.with_labels}
     names = {rv.name for rv in model.free_RVs} - summed_out
     if missing := sorted(names - set(posterior.data_vars)):
         raise InputError(f"The posterior lacks {', '.join(missing)}. Keep these in var_names.")
@@ -31,8 +32,12 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
     require_memory(16.0 * labels.size, "This log-likelihood", "Thin the draws first.")
     result = np.empty((*labels.shape[:2], inside.sum()))
     for at in np.ndindex(labels.shape[:2]):
-        point = {name: values[at] for name, values in draws.items()}
-        table, field = conditionals.label_table(point)[0], conditionals.field(point)
+        point = dict.fromkeys(summed_out, np.empty(0)) | {name: x[at] for name, x in draws.items()}
+        given, field = (
+            (read.series(point), read.theta(point), read.latents(point)),
+            read.field(point),
+        )
+        table = read.model.label_table(*given, memo)[0]
         pull = potts.neighbor_pull(field, potts.one_hot(labels[at], len(table)))
         prior = log_softmax(pull + field.log_weights[:, None], axis=0)
         result[at] = logsumexp(prior + table, axis=0)[field.inside]

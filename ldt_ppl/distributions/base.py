@@ -1,18 +1,17 @@
 """What the distributions share: a random variable whose draw is one whole image, path or video."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
-import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
 from ldt_ppl.checks import real_array
 from ldt_ppl.errors import InputError
 from ldt_ppl.params import DIMS
+from ldt_ppl.runtime.hooks import allow_object_mode
 from ldt_ppl.video.footage import VIDEO_DIMS
 
 type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
@@ -20,12 +19,6 @@ type Tensor = Any  # a PyTensor variable, or anything array-like that becomes on
 _DIMS = DIMS | dict.fromkeys(["labels", "mask", "scales", "seen"], VIDEO_DIMS)
 _DIMS["coupling"] = ("direction", "row", "col")
 _DIMS["states"] = ("layer", "row", "col", "time", "state")
-
-
-@pt._as_tensor_variable.register
-def _from_data_array(array: xr.DataArray, *args: Any, **kwargs: Any) -> Tensor:
-    """Our results are DataArrays, and users hand them back to PyMC, as in `initvals`."""
-    return pt.as_tensor_variable(array.values, *args, **kwargs)
 
 
 class WholeRV(RandomVariable):
@@ -37,8 +30,7 @@ class WholeRV(RandomVariable):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._print_name = (self.name, rf"\operatorname{{{self.name}}}")
-        # A draw is one call into our kernels, so object mode costs nothing worth a warning.
-        warnings.filterwarnings("ignore", f"Numba will use object mode to run {self.name}_rv")
+        allow_object_mode(self.name)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         raise NotImplementedError

@@ -17,7 +17,7 @@ from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError, UnsupportedModelError
 from ldt_ppl.labels import potts
 from ldt_ppl.labels.prior import count_directions
-from ldt_ppl.video.grid import OFFSETS
+from ldt_ppl.video.grid import OFFSETS, Lattice
 
 _FIRST = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
 
@@ -32,9 +32,8 @@ def field_of(
         raise InputError("Potts has a negative or infinite coupling. Pass a number of 0 or more.")
     if coupling.shape[1:] not in ((), shape) or mask.shape not in ((), shape):
         raise InputError(f"Potts needs a coupling and a mask that suit its shape, {shape}.")
-    coupling = coupling if coupling.ndim == 3 else coupling[:, None, None]
-    inside = np.broadcast_to(mask == 0, shape)
-    return potts.make_field(weights, coupling if coupling[2:].any() else coupling[:2], inside)
+    edges = coupling if coupling.ndim > 1 else coupling.reshape(-1, *(1,) * len(shape))
+    return potts.make_field(weights, edges, Lattice(np.broadcast_to(mask == 0, shape)))
 
 
 def require_constants(*inputs: Tensor) -> None:

@@ -8,9 +8,7 @@ from pymc.distributions.distribution import Continuous
 
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.kernels.dynamics import Dynamics, simulate
-from ldt_ppl.params import DIMS
-
-DYNAMICS = ("transition", "state_cov", "initial_mean", "initial_cov")
+from ldt_ppl.params import DIMS, DYNAMICS
 
 
 def dynamics_tensors(*values: Tensor) -> list[Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any, Literal
 
+from ldt_ppl import models
 from ldt_ppl.checks import (
     Seed,
     check_executor,
@@ -14,10 +15,8 @@ from ldt_ppl.checks import (
 )
 from ldt_ppl.errors import InputError
 from ldt_ppl.fitting.fitted import Fit
-from ldt_ppl.inference import defaults
 from ldt_ppl.inference.driver import solve, warn_of_trouble
 from ldt_ppl.inference.em import Limits
-from ldt_ppl.inference.families import FAMILIES
 from ldt_ppl.inference.plan import check_memory, is_fit_of, make_plan
 from ldt_ppl.inference.schemes import SCHEMES, Gibbs
 from ldt_ppl.labels.prior import LabelPrior
@@ -39,9 +38,9 @@ def fit(
     mask: Any = None,
     init: Any = None,
     fixed: Iterable[str] = (),
-    max_iter: int = defaults.MAX_ITER,
+    max_iter: int = 100,
     tol: float | None = None,
-    draws: int = defaults.DRAWS,
+    draws: int = 25,
     chains: int = 2,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -68,9 +67,9 @@ def fit(
             unless `fixed` calls for its parameters.
         fixed: names of `Params` fields that keep their values from `init`.
         max_iter: the most EM iterations to run.
-        tol: EM stops when an iteration gains less than this many nats per observed value, or no
-            more than Monte Carlo noise. The default is 0.0005, or 0.003 for the ALDT. With 0 it
-            runs all `max_iter` iterations.
+        tol: EM stops when its forecasts and the layers' areas drift by less than this many nats
+            per observed value and iteration. The default is 0.0005, or 0.003 for the ALDT. With 0
+            it runs all `max_iter` iterations.
         draws: draws per chain in the last E-step, which become `Fit.idata`.
         chains: chains in the last E-step, at least 2.
         random_seed: an integer or a NumPy Generator. The same seed gives the same fit.
@@ -78,16 +77,16 @@ def fit(
         executor: runs the search's restarts and the candidates of "auto". The fit is the same.
     """
     earlier = (
-        (init.model, init.inference) if isinstance(init, Result) else ("hierarchical", "gibbs")
+        (init.model, init.inference) if isinstance(init, Result) else (models.NAMES[0], "gibbs")
     )
     model = earlier[0] if model is None else model
     inference = earlier[1] if inference is None else inference
-    family = FAMILIES[one_of(model, "model", FAMILIES)]
+    kind = models.named(one_of(model, "model", models.NAMES))
     scheme = SCHEMES[one_of(inference, "inference", SCHEMES)]
     if one_of(label_update, "label_update", LABEL_UPDATES) != "site" and scheme is not Gibbs:
         raise InputError(f"label_update={label_update!r} draws labels. Use inference='gibbs'.")
     check_executor(executor)
-    tol = defaults.TOLS[family.name] if tol is None else tol
+    tol = kind.tol if tol is None else tol
     limits = Limits(
         max_iter=whole_number(max_iter, "max_iter", 0),
         tol=0.0 if tol == 0 else positive_number(tol, "tol"),
@@ -95,15 +94,15 @@ def fit(
         chains=whole_number(chains, "chains", 2),
     )
     rng, array = generator(random_seed), video_array(video)
-    check_memory(array.shape, family, n_layers, state_dim, limits)
+    check_memory(array.shape, kind, n_layers, state_dim, limits)
     if mask is None and is_fit_of(init, array):
         mask = init.labels < 0
     footage = check_footage(array, mask)
-    plan = make_plan(footage, family, n_layers, state_dim, label_prior, init, fixed)
+    plan = make_plan(footage, kind, n_layers, state_dim, label_prior, init, fixed)
     with reporting(progressbar) as report:
-        result = solve(footage, family, scheme, plan, limits, label_update, rng, executor, report)
-    for name, kind in (("fps", float), ("source_dtype", str)):
+        result = solve(footage, kind, scheme, plan, limits, label_update, rng, executor, report)
+    for name, convert in (("fps", float), ("source_dtype", str)):
         if name in getattr(video, "attrs", {}):
-            result.video.attrs[name] = kind(video.attrs[name])
+            result.video.attrs[name] = convert(video.attrs[name])
     warn_of_trouble(result)
     return Fit(**vars(result))

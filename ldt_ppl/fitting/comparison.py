@@ -15,9 +15,9 @@ from ldt_ppl.checks import Seed, generator, label_image, one_of, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.fitting.call import fit
 from ldt_ppl.fitting.fitted import Fit
-from ldt_ppl.inference.families import FAMILIES
 from ldt_ppl.inference.plan import check_layers
 from ldt_ppl.inference.schemes import SCHEMES
+from ldt_ppl.models import NAMES
 from ldt_ppl.search.restarts import find_labels
 from ldt_ppl.video.footage import check_footage, video_array
 
@@ -105,10 +105,10 @@ def _check_pairs(pairs: Any, options: dict[str, Any]) -> list[tuple[str, str]]:
     if taken := sorted(options.keys() & {"model", "inference", "label_update"}):
         raise InputError(f"{taken[0]} differs from fit to fit. Give it through pairs.")
     if pairs is None:
-        return [(model, scheme) for model in FAMILIES for scheme in SCHEMES]
+        return [(model, scheme) for model in ("hierarchical", "ldt", "aldt") for scheme in SCHEMES]
     if not pairs or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
         raise InputError("pairs must list (model, scheme) tuples, such as [('ldt', 'gibbs')].")
-    checked = [(one_of(m, "A model", FAMILIES), one_of(s, "A scheme", _SCHEMES)) for m, s in pairs]
+    checked = [(one_of(m, "A model", NAMES), one_of(s, "A scheme", _SCHEMES)) for m, s in pairs]
     return list(dict.fromkeys(checked))
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ldt_ppl import models
 from ldt_ppl.checks import Seed, whole_number
 from ldt_ppl.files.fitfile import read_fit, write_fit
-from ldt_ppl.inference.families import FAMILIES
+from ldt_ppl.graphs.inputs import build, declaration
 from ldt_ppl.prediction import frames as prediction
 from ldt_ppl.result import Result
 
@@ -27,7 +28,7 @@ class Fit(Result):
         idata: the last E-step's draws of labels and states, as an `xarray.DataTree` for ArviZ.
         history: per EM iteration, the mean `log_joint` and `data_log_likelihood` (Gibbs) or the
             `bound` (variational), the last one's `standard_error`, the share of
-            `labels_changed`, and `noise_var`.
+            `labels_changed`, `noise_var`, and the `drift` that is compared with `tol`.
         converged: whether EM stopped by its rule.
         states: (layer, time, state), one path that goes with `params`; None for the ALDT.
         criterion: with n_layers="auto", its value for each candidate; the lowest won.
@@ -67,8 +68,9 @@ class Fit(Result):
         For a posterior predictive, sample this model first. `idata` has no draws of the
         hierarchical model's loadings and scales, so PyMC would take those from their prior.
         """
-        build = FAMILIES[self.model].build
-        return build(self.video, self.params, self.label_prior, mask=self.labels < 0)
+        model = models.named(self.model)
+        inputs = self.video, self.params, self.label_prior, self.labels < 0
+        return build(model, declaration(model), *inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, the video too, to one netCDF file. An old file is replaced only once

@@ -1,6 +1,5 @@
 """From a checked video and a plan to a result: search, start, EM."""
 
-import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -8,85 +7,72 @@ import numpy as np
 import xarray as xr
 
 from ldt_ppl.errors import ConvergenceWarning
-from ldt_ppl.inference import defaults, em, start
-from ldt_ppl.inference.families import Family
+from ldt_ppl.inference import em
 from ldt_ppl.inference.plan import Plan
-from ldt_ppl.inference.problem import Problem, State, Theta
 from ldt_ppl.inference.schemes import Scheme
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.labels import potts
-from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.labels.couplings import edge_couplings
+from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.models.base import Model
+from ldt_ppl.models.state import Problem
 from ldt_ppl.params import Params
 from ldt_ppl.result import Result
+from ldt_ppl.runtime.hooks import warn
+from ldt_ppl.runtime.progress import Report
 from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.search.restarts import find_labels
 from ldt_ppl.video.footage import VIDEO_DIMS, Footage
-from ldt_ppl.video.series import Series
-
-
-def make_problem(footage: Footage, prior: LabelPrior, n_layers: int) -> Problem:
-    series = Series.from_video(footage.video, footage.pixel_mean, footage.seen())
-    field = potts.make_field(*prior_arrays(prior, n_layers, footage.inside.shape), footage.inside)
-    return Problem(series, footage.frame_shape, prior, field, footage.variance)
-
-
-def _first_state(
-    family: Family, problem: Problem, plan: Plan, labels: np.ndarray | None, k: int
-) -> State:
-    if plan.params is None:
-        assert labels is not None
-        return start.from_labels(family, problem, labels, k, plan.state_dim)
-    theta = Theta.of(plan.params)
-    if plan.labels is None and labels is not None:
-        labels = start.match_layers(family, problem, theta, labels)
-    state = start.from_params(family, problem, theta, labels)
-    return state if plan.states is None else replace(state, paths=Paths(plan.states))
+from ldt_ppl.video.grid import Lattice
 
 
 @serial_blas()
 def solve(
     footage: Footage,
-    family: Family,
+    model: Model,
     scheme: type[Scheme],
     plan: Plan,
     limits: em.Limits,
     label_update: str,
     rng: np.random.Generator,
     executor: Executor | None,
-    report: em.Report,
+    report: Report,
 ) -> Result:
     report("Finding a start", 0, None)
     search_rng, em_rng = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
     labels, k, criterion = plan.labels, plan.n_layers, None
-    if k is None or (labels is None and not (plan.params and family.has_loadings)):
+    if k is None or (labels is None and plan.params is None):
         labels, k, criterion = find_labels(footage, k, search_rng, executor)
-    prior = plan.prior or defaults.label_prior(footage, family.name)
+    prior = plan.prior or LabelPrior(edge_couplings(footage, model.strength), neighbors=8)
     if plan.params and "pixel_mean" in plan.fixed:
         given = plan.params.pixel_mean
         mean = np.zeros(footage.frame_shape) if given is None else given.values
         footage = replace(footage, pixel_mean=mean)
-    problem = replace(make_problem(footage, prior, k), fixed=plan.fixed)
-    state = _first_state(family, problem, plan, labels, k)
-    problem = replace(problem, state_variance=start.state_variance(state.theta))
-    state = start.settle(family, problem, state, learn=plan.params is None)
+    problem = replace(Problem.of(footage, Lattice(footage.inside), prior, k), fixed=plan.fixed)
+    theta = None if plan.params is None else model.theta.of(vars(plan.params))
+    if labels is None:
+        assert theta is not None
+        state = model.start_at(
+            problem, theta, lambda: find_labels(footage, k, search_rng, executor)[0]
+        )
+    else:
+        state = model.start(problem, labels, k, plan.state_dim)
+        paths = state.paths if plan.states is None else Paths(plan.states)
+        state = replace(state, theta=theta or state.theta, paths=paths)
+    problem, state = em.settle(model, problem, state, learn=theta is None)
     state, history, idata = em.run(
-        scheme(family, problem, state, label_update), state, limits, em_rng, report
+        scheme(model, problem, state, label_update), state, limits, em_rng, report
     )
-    image, arrays = footage.inside.shape, state.theta.arrays(footage.frame_shape)
-    labels = state.labels(problem.field).reshape(image)
-    states = None
-    if state.paths is not None:
-        states = xr.DataArray(state.paths.mean, dims=("layer", "time", "state"), name="states")
-    probs = state.probs.reshape(k, *image)
+    arrays, x = state.theta.arrays(footage.frame_shape), state.paths.mean
+    probs = state.probs.reshape(k, *footage.inside.shape)
     return Result(
         video=xr.DataArray(footage.video, dims=VIDEO_DIMS[: footage.video.ndim], name="video"),
-        model=family.name,
+        model=model.name,
         inference=scheme.name,
         params=Params(**arrays, pixel_mean=footage.pixel_mean, dof=state.theta.dof),
         label_prior=prior,
-        labels=xr.DataArray(labels, dims=("row", "col"), name="labels"),
+        labels=xr.DataArray(state.labels(problem.lattice), dims=("row", "col"), name="labels"),
         label_probs=xr.DataArray(probs, dims=("layer", "row", "col"), name="label_probs"),
-        states=states,
+        states=xr.DataArray(x, dims=("layer", "time", "state"), name="states") if x.size else None,
         history=history,
         criterion=criterion,
         idata=idata,
@@ -95,17 +81,16 @@ def solve(
 
 def warn_of_trouble(result: Result) -> None:
     done, stop = result.history.sizes["iteration"], result.history.attrs["stop"]
-    messages = []
     if not result.converged:
         cause = "was interrupted" if stop == "interrupted" else "reached max_iter"
-        messages.append(
+        warn(
             f"EM {cause} after {done} iterations and has not converged. "
-            "Pass this fit as init= to continue."
+            "Pass this fit as init= to continue.",
+            ConvergenceWarning,
         )
     if (empty := np.setdiff1d(np.arange(result.n_layers), result.labels)).size:
-        messages.append(
+        warn(
             f"Layer {', '.join(map(str, empty))} ended with no pixels. "
-            "Ask for fewer layers, or lower the coupling."
+            "Ask for fewer layers, or lower the coupling.",
+            ConvergenceWarning,
         )
-    for message in messages:
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)

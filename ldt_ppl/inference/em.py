@@ -1,91 +1,98 @@
 """The one EM loop, its stopping rule and its last E-step."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from ldt_ppl.inference.problem import State, maximize
 from ldt_ppl.inference.schemes import Scheme
+from ldt_ppl.models.base import SETTLING, Model
+from ldt_ppl.models.state import Problem, State
 from ldt_ppl.runtime.progress import Report
 
-WINDOW = 3
+WINDOW = 3  # iterations, at least
 INTERRUPTED_DRAWS = 4
-_DRAW_DIMS = {"labels": ("row", "col"), "states": ("layer", "time", "state")}
+KEPT = ("labels", "states")  # draws of the other unknowns are as large as the video
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     max_iter: int
     tol: float
     draws: int
     chains: int
 
 
-class _Row(NamedTuple):
-    objectives: dict[str, np.ndarray]
-    changed: float
-    noise_var: np.ndarray
+def settle(model: Model, problem: Problem, state: State, learn: bool) -> tuple[Problem, State]:
+    """Set the floors of Q and S by the scale of the states. Let those, and the parameters if they
+    are to `learn`, adapt to the labels. Then label any site that has no label yet."""
+    covs = state.theta.dynamics.state_cov + state.theta.dynamics.initial_cov
+    scale = np.einsum("kaa->k", covs).max() / max(2 * covs.shape[-1], 1)
+    problem = replace(problem, state_variance=float(scale))
+    for _ in range(SETTLING if learn or state.paths.mean.size else 0):
+        state, stats = model.update(problem, state)
+        state = model.maximize(problem, state, stats) if learn else state
+    if (blank := problem.field.inside & ~state.probs.any(axis=0)).any():
+        state = replace(state, probs=np.where(blank, model.likeliest(problem, state), state.probs))
+    return problem, state
 
 
-class Outcome(NamedTuple):
-    state: State  # its probabilities are those of the last E-step
-    history: xr.Dataset
-    idata: xr.DataTree
+def outlook(model: Model, problem: Problem, state: State) -> tuple[np.ndarray, np.ndarray]:
+    """What users get: each layer's share of the labels, and its forecast's entropy."""
+    return state.probs.sum(axis=1) / state.probs.sum(), model.forecast_entropy(problem, state)
 
 
-def has_converged(objectives: list[np.ndarray], enough: float) -> bool:
-    """Compare the last `WINDOW` iterations with those before. EM has converged when the gain per
-    iteration is below `enough`, or the whole gain is within two Monte Carlo standard errors."""
-    if len(objectives) < 2 * WINDOW:
-        return False
-    recent = objectives[-2 * WINDOW :]
-    means = np.array([values.mean() for values in recent])
-    gain = means[WINDOW:].mean() - means[:WINDOW].mean()
-    error = np.sqrt(
-        2 / WINDOW * np.mean([_standard_error(values) ** 2 for values in recent[WINDOW:]])
-    )
-    return bool(abs(gain) < max(WINDOW * enough, 2 * error))
+def drift(outlooks: list[tuple[np.ndarray, np.ndarray]]) -> float:
+    """In nats per value and iteration; a changed label counts as one nat.
 
-
-def _standard_error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0
+    The last third of the iterations is compared with the third before, less the jitter between
+    iterations. That needs no independent sweeps, and a steady drift adds nothing to it.
+    """
+    width = min(max(WINDOW, len(outlooks) // 3), len(outlooks) // 2)
+    recent = np.array(outlooks[-2 * width :])
+    bends = np.abs(np.diff(recent, 2, axis=0))
+    jitter = np.median(bends, axis=0) / np.sqrt(width) if len(bends) else 0.0
+    change = np.abs(recent[width:].mean(axis=0) - recent[:width].mean(axis=0))
+    moved, changed = np.maximum(change - jitter, 0)
+    return float(moved.sum() / 2 + recent[-1, 0] @ changed) / width
 
 
 def run(
     scheme: Scheme, state: State, limits: Limits, rng: np.random.Generator, report: Report
-) -> Outcome:
+) -> tuple[State, xr.Dataset, xr.DataTree]:
     """Iterate, then draw from the posterior at the last parameters. Ctrl-C keeps the last whole
     iteration and cuts the draws short; a second one gets through."""
-    problem = scheme.problem
-    enough = limits.tol * problem.series.count.sum()
-    rows: list[_Row] = []
-    stop = "max_iter"
+    model, problem, stop = scheme.model, scheme.problem, "max_iter"
+    rows: list[dict] = []
+    outlooks = [outlook(model, problem, state)]
     try:
         while stop == "max_iter" and len(rows) < limits.max_iter:
             report("EM", len(rows), None)
             step = scheme.expect(state, rng)
-            new = maximize(problem, step.state, step.statistics)
-            changed = np.abs(new.probs - state.probs).sum() / (2 * problem.field.inside.sum())
-            state, rows = new, [*rows, _Row(step.objectives, changed, new.theta.noise_var)]
-            if enough and has_converged([row.objectives[scheme.watched] for row in rows], enough):
+            new = model.maximize(problem, step.state, step.statistics)
+            outlooks.append(outlook(model, problem, new))
+            row = {name: values.mean() for name, values in step.objectives.items()} | {
+                "standard_error": step.objectives[scheme.objective].std(),
+                "labels_changed": np.abs(new.probs - state.probs).sum() / (2 * new.probs.sum()),
+                "drift": drift(outlooks),
+                "noise_var": new.theta.noise_var,
+            }
+            state, rows = new, [*rows, row]
+            if len(rows) >= 2 * WINDOW and row["drift"] < limits.tol:
                 stop = "converged"
         state, idata = _last_step(scheme, state, limits.draws, limits.chains, rng, report)
     except KeyboardInterrupt:
         stop, draws = "interrupted", min(limits.draws, INTERRUPTED_DRAWS)
         state, idata = _last_step(scheme, state, draws, limits.chains, rng, report)
-    history = _history(rows, scheme.watched, len(state.probs))
-    return Outcome(state, history.assign_attrs(stop=stop), idata)
+    history = _history(rows, scheme.objective, len(state.probs))
+    return state, history.assign_attrs(stop=stop), idata
 
 
-def _history(rows: list[_Row], watched: str, n_layers: int) -> xr.Dataset:
-    names = rows[0].objectives if rows else [watched]
-    columns = {name: [row.objectives[name].mean() for row in rows] for name in names}
-    columns["standard_error"] = [_standard_error(row.objectives[watched]) for row in rows]
-    columns["labels_changed"] = [row.changed for row in rows]
-    noise_var = np.reshape([row.noise_var for row in rows], (-1, n_layers))
+def _history(rows: list[dict], objective: str, n_layers: int) -> xr.Dataset:
+    names = rows[0] if rows else [objective, "standard_error", "labels_changed", "drift"]
+    columns = {name: [row[name] for row in rows] for name in names}
+    noise_var = np.reshape(columns.pop("noise_var", []), (-1, n_layers))
     return xr.Dataset(
         {name: ("iteration", column) for name, column in columns.items()},
         coords={"iteration": np.arange(1, len(rows) + 1)},
@@ -101,7 +108,7 @@ def _last_step(
     for chain, chain_rng in enumerate(rng.spawn(chains)):
         for draw, (point, numbers) in enumerate(scheme.draw(state, draws, chain_rng)):
             report("Drawing", chain * draws + draw, chains * draws)
-            kept = {name: point[name] for name in _DRAW_DIMS if name in point}
+            kept = {name: point[name] for name in KEPT if name in point}
             for group, values in ((posterior, kept), (stats, numbers)):
                 for name, value in values.items():
                     if name not in group:
@@ -113,14 +120,17 @@ def _last_step(
         "inference": scheme.name,
         "sampling_time": time.perf_counter() - began,
     }
-    groups = {"posterior": _dataset(posterior, attrs), "sample_stats": _dataset(stats, attrs)}
+    groups = {
+        name: _dataset(arrays, scheme.model.latents, attrs)
+        for name, arrays in (("posterior", posterior), ("sample_stats", stats))
+    }
     probs = scheme.label_probs(state, posterior["labels"].reshape(chains * draws, -1))
-    return State(state.theta, probs, state.paths, state.entropy), xr.DataTree.from_dict(groups)
+    return replace(state, probs=probs), xr.DataTree.from_dict(groups)
 
 
-def _dataset(arrays: dict[str, np.ndarray], attrs: dict) -> xr.Dataset:
+def _dataset(arrays: dict[str, np.ndarray], dims: dict, attrs: dict) -> xr.Dataset:
     dataset = xr.Dataset(
-        {name: (("chain", "draw", *_DRAW_DIMS.get(name, ())), x) for name, x in arrays.items()},
+        {name: (("chain", "draw", *dims.get(name, ())), x) for name, x in arrays.items()},
         attrs=attrs,
     )
     return dataset.assign_coords({dim: np.arange(size) for dim, size in dataset.sizes.items()})

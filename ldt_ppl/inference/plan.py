@@ -8,11 +8,10 @@ import numpy as np
 
 from ldt_ppl.checks import MAX_LAYERS, label_image, one_of, whole_number
 from ldt_ppl.errors import InputError
-from ldt_ppl.inference import defaults
 from ldt_ppl.inference.em import Limits
-from ldt_ppl.inference.families import Family
 from ldt_ppl.labels.prior import LabelPrior, prior_arrays
-from ldt_ppl.params import FIELDS, Params, check_params
+from ldt_ppl.models.base import Model
+from ldt_ppl.params import FIELDS, OPTIONAL, Params, check_params
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.search.restarts import AUTO_LAYERS
@@ -33,18 +32,14 @@ class Plan:
 
 
 def check_memory(
-    shape: tuple[int, ...], family: Family, n_layers: Any, state_dim: Any, limits: Limits
+    shape: tuple[int, ...], model: Model, n_layers: Any, state_dim: Any, limits: Limits
 ) -> None:
     """Refuse, from the shape alone, a fit whose largest arrays would not fit in memory."""
     k = max(AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
-    n = (
-        defaults.STATE_DIMS[family.name]
-        if state_dim is None
-        else whole_number(state_dim, "state_dim")
-    )
+    n = model.state_dim if state_dim is None else whole_number(state_dim, "state_dim")
     k, n = min(k, MAX_LAYERS), min(n, shape[0])
     frames, series, pixels = shape[0], float(np.prod(shape[1:])), float(shape[1] * shape[2])
-    per_series = 2.5 * frames + n * (5 * k if family.has_loadings else 2 * k + 3)
+    per_series = model.floats_per_series(k, n, frames)
     per_draw = 2 * pixels + 8 * k * frames * n
     size = 8 * (series * per_series + pixels * (10 * k + 20) + 12 * k * frames * n * n)
     require_memory(
@@ -64,7 +59,7 @@ def is_fit_of(init: Any, video: np.ndarray) -> bool:
 
 def make_plan(
     footage: Footage,
-    family: Family,
+    model: Model,
     n_layers: Any,
     state_dim: Any,
     prior: LabelPrior | None,
@@ -78,11 +73,11 @@ def make_plan(
     params = states = None
     if isinstance(init, Result):
         labels = init.labels
-        if held or (init.model == family.name and state_dim in (None, init.params.state_dim)):
+        if held or (init.model == model.name and state_dim in (None, init.params.state_dim)):
             params = init.params
         if is_fit_of(init, footage.video):
             prior = init.label_prior if prior is None else prior
-            if params is not None and init.states is not None and init.model == family.name:
+            if params is not None and init.states is not None and init.model == model.name:
                 states = np.array(init.states)
     elif isinstance(init, Params):
         params = init
@@ -90,18 +85,18 @@ def make_plan(
         labels = init
     if held and params is None:
         raise InputError("fixed takes its values from init. Pass a Params or a Fit as init.")
-    if "loadings" in held and not family.has_loadings:
-        raise InputError(f"The {family.name} model draws its loadings. Take them out of fixed.")
+    for name in held & set(OPTIONAL[:-1]) - set(model.parameters):
+        raise InputError(f"The {model.name} model estimates no {name}. Take them out of fixed.")
     if isinstance(init, Result | Params) and init.n_layers != k:
         raise InputError(f"init has {init.n_layers} layers, but n_layers is {k}. Make them agree.")
     if params is not None:
-        check_params(params, footage.frame_shape, family.has_loadings)
+        check_params(params, footage.frame_shape, model.parameters)
     if labels is not None and k is not None:
         labels = _start_labels(labels, footage, k, all_used=not isinstance(init, Result))
     if prior is not None:
         prior_arrays(prior, k or 1, footage.inside.shape)
     return Plan(
-        k, _state_dim(footage, family, state_dim, params), held, prior, labels, params, states
+        k, _state_dim(footage, model, state_dim, params), held, prior, labels, params, states
     )
 
 
@@ -136,9 +131,9 @@ def _start_labels(image: Any, footage: Footage, k: int, all_used: bool) -> np.nd
     return labels
 
 
-def _state_dim(footage: Footage, family: Family, asked: Any, params: Params | None) -> int:
+def _state_dim(footage: Footage, model: Model, asked: Any, params: Params | None) -> int:
     frames = int(footage.seen().reshape(footage.n_frames, -1).any(axis=1).sum())
-    n = max(min(defaults.STATE_DIMS[family.name], frames // 2), 1)
+    n = max(min(model.state_dim, frames // 2), 1)
     if params is not None:
         n = params.state_dim
         if asked not in (None, n):

@@ -10,7 +10,6 @@ import numpy as np
 from numba import njit
 
 from ldt_ppl.kernels.dynamics import Dynamics
-from ldt_ppl.kernels.linalg import transposed
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -83,10 +82,10 @@ def draw_bases(
     k, frames, n = states.shape
     p, a = dynamics.precisions, dynamics.transition
     pull = p.state @ a
-    forms = np.stack([p.initial, transposed(a) @ pull, p.state, -2 * pull], axis=1)
+    forms = np.stack([p.initial, a.mT @ pull, p.state, -2 * pull], axis=1)
     first, before, after = states[:, :1], states[:, :-1], states[:, 1:]
     pairs = ((first, first), (before, before), (after, after), (after, before))
-    sums = np.stack([transposed(left) @ right for left, right in pairs], axis=1)
+    sums = np.stack([left.mT @ right for left, right in pairs], axis=1)
     anchor = np.matvec(p.initial, dynamics.initial_mean)
     normal, uniform = rng.standard_normal((k, 4 * n)), 1 - rng.random((k, 4 * n, 4))
     uniform[..., :2] = 1 - uniform[..., :2]  # indices need [0, 1), the logarithm (0, 1]

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from ldt_ppl.kernels.dynamics import Dynamics, Paths
-from ldt_ppl.kernels.linalg import _inverse_root, transposed
+from ldt_ppl.kernels.linalg import _inverse_root
 
 
 class Evidence(NamedTuple):
@@ -97,14 +97,26 @@ def sample(chain: Conditional, noise: np.ndarray) -> np.ndarray:
 
 
 def moments(chain: Conditional) -> Paths:
-    cov = transposed(chain.root) @ chain.root
+    cov = chain.root.mT @ chain.root
     lag_cov = np.empty_like(cov[:, 1:])
     for t in range(1, cov.shape[1]):
         lag_cov[:, t - 1] = chain.gain[:, t] @ cov[:, t - 1]
-        cov[:, t] += lag_cov[:, t - 1] @ transposed(chain.gain[:, t])
+        cov[:, t] += lag_cov[:, t - 1] @ chain.gain[:, t].mT
     return Paths(sample(chain, np.zeros(chain.offset.shape)), cov, lag_cov)
 
 
 def entropy(chain: Conditional) -> float:
     spread = np.log(np.einsum("ktaa->kta", chain.root))
     return float(spread.sum() + 0.5 * spread.size * np.log(2 * np.pi * np.e))
+
+
+def with_moments(paths: Paths) -> Conditional:
+    """The Markov chain that has these moments."""
+    assert paths.cov is not None and paths.lag_cov is not None
+    gain, offset, cov = np.zeros(paths.cov.shape), paths.mean.copy(), paths.cov.copy()
+    gain[:, 1:] = paths.lag_cov @ np.linalg.pinv(paths.cov[:, :-1], hermitian=True)
+    offset[:, 1:] -= np.matvec(gain[:, 1:], paths.mean[:, :-1])
+    cov[:, 1:] -= gain[:, 1:] @ paths.lag_cov.mT
+    values, vectors = np.linalg.eigh(cov)
+    root = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
+    return Conditional(gain, offset, np.ascontiguousarray(root))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ldt_ppl.kernels.linalg import floored, inverse_roots, outer, transposed
+from ldt_ppl.kernels.linalg import floored, inverse_roots, outer
 
 
 class Precisions(NamedTuple):
@@ -31,7 +31,7 @@ class Dynamics:
     def precisions(self) -> Precisions:
         q, q_log_det = inverse_roots(np.array(self.state_cov, order="C"), 0.0)
         s, s_log_det = inverse_roots(np.array(self.initial_cov, order="C"), 0.0)
-        return Precisions(transposed(q) @ q, transposed(s) @ s, q_log_det, s_log_det)
+        return Precisions(q.mT @ q, s.mT @ s, q_log_det, s_log_det)
 
     def take(self, layers: np.ndarray | list[int]) -> "Dynamics":
         return Dynamics(*(array[layers] for array in self.arrays()))
@@ -40,9 +40,9 @@ class Dynamics:
         """The dynamics of `basis @ x`."""
         return Dynamics(
             basis @ self.transition @ np.linalg.inv(basis),
-            basis @ self.state_cov @ transposed(basis),
+            basis @ self.state_cov @ basis.mT,
             np.matvec(basis, self.initial_mean),
-            basis @ self.initial_cov @ transposed(basis),
+            basis @ self.initial_cov @ basis.mT,
         )
 
 
@@ -64,6 +64,11 @@ def add_up[S: tuple](sums: Sequence[S]) -> S:
     return kind(*(sum(field) for field in zip(*sums, strict=True)))
 
 
+def average[S: tuple](sums: Sequence[S]) -> S:
+    kind: Callable[..., S] = type(sums[0])
+    return kind(*(field / len(sums) for field in add_up(sums)))
+
+
 @dataclass(frozen=True)
 class Paths:
     """What is known of the states: one draw of them, or a Gaussian's moments."""
@@ -81,12 +86,17 @@ class Paths:
     def gram(self, frames: np.ndarray | slice) -> np.ndarray:
         """E[xₜ xₜᵀ] summed over the given frames, (K, n, n)."""
         x = self.mean[:, frames]
-        product = transposed(x) @ x
+        product = x.mT @ x
         return product if self.cov is None else product + self.cov[:, frames].sum(axis=1)
+
+    def in_basis(self, basis: np.ndarray) -> "Paths":
+        turn = basis[:, None]
+        covs = (None if c is None else turn @ c @ turn.mT for c in (self.cov, self.lag_cov))
+        return Paths(self.mean @ basis.mT, *covs)
 
     def sums(self) -> PathSums:
         x = self.mean
-        cross = transposed(x[:, 1:]) @ x[:, :-1]
+        cross = x[:, 1:].mT @ x[:, :-1]
         return PathSums(
             paths=np.ones(len(x)),
             steps=np.full(len(x), x.shape[1] - 1.0),
@@ -100,7 +110,7 @@ class Paths:
 
 def simulate(dynamics: Dynamics, noise: np.ndarray) -> np.ndarray:
     """Turn (K, T, n) standard normal noise into state paths."""
-    x = noise @ transposed(np.linalg.cholesky(dynamics.state_cov))
+    x = noise @ np.linalg.cholesky(dynamics.state_cov).mT
     x[:, 0] = dynamics.initial_mean + np.matvec(
         np.linalg.cholesky(dynamics.initial_cov), noise[:, 0]
     )
@@ -110,15 +120,15 @@ def simulate(dynamics: Dynamics, noise: np.ndarray) -> np.ndarray:
 
 
 def _step_scatter(sums: PathSums, transition: np.ndarray) -> np.ndarray:
-    mixed = transition @ transposed(sums.cross)
-    carried = transition @ sums.before @ transposed(transition)
-    return sums.after - mixed - transposed(mixed) + carried
+    mixed = transition @ sums.cross.mT
+    carried = transition @ sums.before @ transition.mT
+    return sums.after - mixed - mixed.mT + carried
 
 
 def _first_scatter(sums: PathSums, mean: np.ndarray) -> np.ndarray:
     mixed = outer(sums.first, mean)
     centre = sums.paths[:, None, None] * outer(mean, mean)
-    return sums.first_outer - mixed - transposed(mixed) + centre
+    return sums.first_outer - mixed - mixed.mT + centre
 
 
 def log_density(dynamics: Dynamics, sums: PathSums) -> float:

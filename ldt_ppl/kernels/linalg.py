@@ -1,23 +1,27 @@
 """Small symmetric matrices, in batches."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numba import njit
-
-
-def transposed(matrices: np.ndarray) -> np.ndarray:
-    return matrices.swapaxes(-1, -2)
 
 
 def outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left[..., :, None] * right[..., None, :]
 
 
+def mean_outer(weights: np.ndarray, vectors: Iterable[np.ndarray]) -> np.ndarray:
+    """(K, n, n): the mean of v vᵀ under each row of (K, M) weights, with its own (M, n) vectors."""
+    grams = np.stack([(v.T * w) @ v for v, w in zip(vectors, weights, strict=True)])
+    return grams / np.maximum(weights.sum(axis=1), 1)[:, None, None]
+
+
 def floored(matrices: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
     """Raise each matrix's eigenvalues to its floor: the likeliest covariance above that floor."""
-    values, vectors = np.linalg.eigh((matrices + transposed(matrices)) / 2)
+    values, vectors = np.linalg.eigh((matrices + matrices.mT) / 2)
     lowest = np.maximum(np.asarray(floor)[..., None], 1e-12 * values[..., -1:])
-    result = (vectors * np.maximum(values, lowest)[..., None, :]) @ transposed(vectors)
-    return (result + transposed(result)) / 2
+    result = (vectors * np.maximum(values, lowest)[..., None, :]) @ vectors.mT
+    return (result + result.mT) / 2
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ldt_ppl.video.footage import Footage
-from ldt_ppl.video.grid import OFFSETS, ends
+from ldt_ppl.video.grid import OFFSETS
+from ldt_ppl.video.signals import correlation, dot
 
 PLAIN = 1.0  # the coupling that suits independent pixels
 WEAKEST = 0.35  # an edge between unrelated pixels, as a share of the strongest
@@ -45,17 +46,10 @@ def _edge_correlations(footage: Footage) -> np.ndarray:
 
 
 def _correlations(y: np.ndarray) -> np.ndarray:
-    """Of (time, row, col, channel) series with mean zero, over the values seen in both."""
-
-    def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.einsum("trck,trck->rc", a, b)
-
+    """Of (time, row, col, channel) series with mean zero, allowing for the values not seen."""
+    y = np.moveaxis(y, 0, -1)
     seen = (~np.isnan(y)).astype(np.float32)
-    y = np.where(seen, y, 0)
-    squares = y**2 + 1e-4 * seen
-    rho = np.zeros((len(OFFSETS), *y.shape[1:3]))
-    for edges, offset in zip(rho, OFFSETS, strict=True):
-        here, there = ends(y.shape[1:3], offset)
-        energy = dot(squares[:, *here], seen[:, *there]) * dot(squares[:, *there], seen[:, *here])
-        edges[here] = dot(y[:, *here], y[:, *there]) / np.sqrt(energy + 1e-12)
-    return rho
+    y, count = np.where(seen, y, 0), seen.sum(axis=(2, 3))
+    y /= np.sqrt(dot(y, y) + 1e-4 * count + 1e-12)[..., None, None]
+    seen /= np.sqrt(count + 1e-12)[..., None, None]
+    return np.array([correlation(y, y, o) / (correlation(seen, seen, o) + 1e-6) for o in OFFSETS])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ldt_ppl.video.grid import OFFSETS, edges_within
+from ldt_ppl.video.grid import Lattice
 
 PRIOR_SWEEPS = 100
 NEGLIGIBLE = -37.0  # exp of this vanishes when added to one
@@ -22,17 +22,20 @@ class Field(NamedTuple):
     coupling: np.ndarray  # (N, E): to the pixel `strides[e]` further on; 0 where there is no edge
     strides: np.ndarray  # (E,)
     inside: np.ndarray  # (N,) bool
+    sides: np.ndarray  # (N, 2) bool: the site has a neighbour to its right, and below it
 
 
-def make_field(weights: np.ndarray, coupling: np.ndarray, inside: np.ndarray) -> Field:
-    """`coupling` broadcasts to (E, row, col), with E = 2 for 4 neighbours and 4 for 8."""
-    directions = len(coupling)
-    beta = coupling * edges_within(inside, directions)
+def make_field(weights: np.ndarray, coupling: np.ndarray, lattice: Lattice) -> Field:
+    """`coupling` broadcasts to the lattice's first directions. Any after them are left out."""
+    edges = lattice.edges()
+    beta = (coupling * edges[: len(coupling)]).reshape(len(coupling), -1)
+    used = np.flatnonzero(beta.any(axis=1) | (np.arange(len(beta)) < 2))
     return Field(
         log_weights=np.log(weights / np.sum(weights)),
-        coupling=np.array(beta.reshape(directions, -1).T, dtype=float, order="C"),
-        strides=np.array([r * inside.shape[1] + c for r, c in OFFSETS[:directions]]),
-        inside=np.array(inside, dtype=bool).ravel(),
+        coupling=np.array(beta[used].T, dtype=float, order="C"),
+        strides=lattice.strides()[used],
+        inside=np.array(lattice.inside, dtype=bool).ravel(),
+        sides=np.ascontiguousarray(edges[:2].reshape(2, -1).T),
     )
 
 
@@ -65,7 +68,7 @@ def _choose(score: np.ndarray, uniform: float) -> int:
 def _site_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
-    log_weights, coupling, strides, inside = field
+    log_weights, coupling, strides, inside, _ = field
     z = labels.copy()
     score = np.empty(len(table))
     for i in range(len(z)):
@@ -105,7 +108,7 @@ def _find(parent: np.ndarray, i: int) -> int:
 def _cluster_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, waits: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
-    log_weights, coupling, strides, inside = field
+    log_weights, coupling, strides, inside, _ = field
     parent = np.arange(len(labels))
     for i in range(len(labels)):
         for e in range(len(strides)):
@@ -146,7 +149,7 @@ def draw_prior(field: Field, rng: np.random.Generator) -> np.ndarray:
 @njit(cache=True, nogil=True)
 def mean_field_sweep(field: Field, table: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Set each q(zᵢ) in turn to its best value given the others. `probs` is (K, N)."""
-    log_weights, coupling, strides, inside = field
+    log_weights, coupling, strides, inside, _ = field
     q = probs.copy()
     score = np.empty(len(table))
     for i in range(q.shape[1]):
@@ -186,10 +189,10 @@ def expected_log_prior(field: Field, probs: np.ndarray) -> float:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def describe(
-    field: Field, table: np.ndarray, labels: np.ndarray, cols: int
+    field: Field, table: np.ndarray, labels: np.ndarray
 ) -> tuple[float, float, int, np.ndarray]:
     """Log-likelihood, log prior, border length (in pixel sides) and layer sizes of `labels`."""
-    log_weights, coupling, strides, _ = field
+    log_weights, coupling, strides, _, sides = field
     sizes = np.zeros(len(table), np.int64)
     likelihood, prior, border = 0.0, 0.0, 0
     for i in range(len(labels)):
@@ -202,7 +205,7 @@ def describe(
             other = i + strides[e]
             if other < len(labels) and labels[other] != z and labels[other] >= 0:
                 prior -= coupling[i, e]
-                border += e == 1 or (e == 0 and other % cols != 0)
+                border += e < 2 and sides[i, e]
     for j in range(len(sizes)):
         prior += sizes[j] * log_weights[j]
     return likelihood, prior, border, sizes

@@ -85,7 +85,7 @@ def prior_arrays(
             f"The label prior has {len(weights)} weights for {n_layers} layers. Give one per layer."
         )
     if not np.ndim(prior.coupling):
-        return weights, np.full((prior.neighbors // 2, 1, 1), prior.coupling)
+        return weights, np.full((prior.neighbors // 2, *(1,) * len(shape)), prior.coupling)
     if prior.coupling.shape[1:] != shape:
         raise InputError(
             f"The label prior's couplings are for frames of shape {prior.coupling.shape[1:]}, but "

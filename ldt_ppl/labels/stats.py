@@ -18,6 +18,6 @@ def draw_stats(
     state_log_prior: float,
 ) -> dict[str, float]:
     """`labels` and `before`, the last draw's, are flat."""
-    likelihood, prior, border, sizes = potts.describe(field, table, labels, field.strides[1])
+    likelihood, prior, border, sizes = potts.describe(field, table, labels)
     values = [likelihood + prior + state_log_prior, likelihood, border, np.sum(labels != before)]
     return dict(zip(stat_dtypes(len(table)), [*values, *np.sort(sizes)[::-1]], strict=True))

@@ -13,7 +13,7 @@ from ldt_ppl.checks import label_image, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.kernels import spectrum
 from ldt_ppl.labels import pictures
-from ldt_ppl.prediction.estimate import estimate_of
+from ldt_ppl.prediction.frames import predictor_of
 from ldt_ppl.result import Result
 
 __all__ = ["disagreement", "dynamics", "history", "labels", "segmentation", "uncertainty"]
@@ -87,8 +87,8 @@ def disagreement(source: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def history(fit: Result, *, ax: Axes | None = None) -> Axes:
-    """What the stopping rule watched at each iteration, with two Monte Carlo standard errors,
-    and after Gibbs sampling the log joint too. Neither of those two has to rise."""
+    """The bound, or the data's log-likelihood with its spread over the sweeps and the log joint.
+    Neither of those two has to rise, and EM stops by `history["drift"]` instead."""
     _check(fit)
     ax, record = _axes(ax), fit.history
     name = "bound" if "bound" in record else "data_log_likelihood"
@@ -109,9 +109,9 @@ def dynamics(fit: Result, *, axes: Any = None) -> tuple[Axes, Axes]:
     left, right = (
         plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")[1] if axes is None else axes
     )
-    estimate, frequencies = estimate_of(fit), np.linspace(0, 0.5, 201)[1:]
-    theta = estimate.theta
-    power = spectrum.power(theta.dynamics, estimate.loading_spread(), frequencies)
+    predictor, frequencies = predictor_of(fit), np.linspace(0, 0.5, 201)[1:]
+    theta = predictor.theta
+    power = spectrum.power(theta.dynamics, predictor.loading_spread(), frequencies)
     left.add_patch(Circle((0, 0), 1, fill=False, color="0.7"))
     for j, values in enumerate(np.linalg.eigvals(theta.dynamics.transition)):
         left.scatter(values.real, values.imag, s=18, color=_COLORS[j])

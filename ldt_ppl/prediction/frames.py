@@ -6,14 +6,27 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from ldt_ppl import models
 from ldt_ppl.checks import Seed, generator, positive_number, whole_number
 from ldt_ppl.errors import InputError
-from ldt_ppl.prediction.estimate import estimate_of
+from ldt_ppl.kernels.dynamics import Paths
+from ldt_ppl.models.predictor import Predictor
 from ldt_ppl.result import Result
-from ldt_ppl.runtime.interrupts import holding_interrupts
+from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.video.footage import check_values, seen_values, video_array
 from ldt_ppl.video.series import Series
+
+
+def predictor_of(result: Result) -> Predictor:
+    """The fitted model, given the clip that it learned from."""
+    model, video, labels = models.named(result.model), result.video.values, result.labels.values
+    seen = seen_values(video, labels >= 0)
+    series = Series.from_video(video, result.params.pixel_mean.values, seen)
+    none = np.empty((result.n_layers, len(video), 0))
+    paths = Paths(np.array(none if result.states is None else result.states))
+    fitted = model.fitted(series, model.theta.of(vars(result.params)), labels.ravel(), paths)
+    return model.predictor(fitted, series)
 
 
 def value_range(result: Result) -> tuple[float, float]:
@@ -34,16 +47,16 @@ def synthesize(result: Result, n_frames: int, noise: bool, random_seed: Seed) ->
     size = frames * (mean.size * source.itemsize + 100_000.0)
     require_memory(size, f"Synthesizing {frames} frames", "Ask for fewer.")
     low, high = value_range(result)
-    estimate, video = estimate_of(result), np.empty((frames, mean.size), source.dtype)
+    predictor, video = predictor_of(result), np.empty((frames, mean.size), source.dtype)
 
     def stored(values: np.ndarray) -> np.ndarray:
         return np.clip(values if source.dtype.kind == "f" else np.rint(values), low, high)
 
     first = source[0].ravel()  # a region that was left out stays as it first appeared
     video[:] = stored(np.where(np.isfinite(first), first, mean))
-    for rows, signal in estimate.simulate(frames, rng):
+    for rows, signal in predictor.simulate(frames, rng):
         if noise:
-            signal += np.sqrt(estimate.noise_var[rows, None]) * rng.standard_normal(signal.shape)
+            signal += np.sqrt(predictor.noise_var[rows, None]) * rng.standard_normal(signal.shape)
         video[:, rows] = stored(signal.T + mean[rows])
     return _as_video(result, video).rename("video").assign_attrs(result.video.attrs)
 
@@ -56,14 +69,14 @@ def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
     frames = ahead or fitted
     size = 8.0 * (centre.size * (5 * frames + fitted) + 30_000 * frames)
     require_memory(size, f"Predicting {frames} frames", "Use fewer or smaller frames.")
-    estimate = estimate_of(result)
-    count = estimate.series.count
+    predictor = predictor_of(result)
+    count = predictor.series.count
     mean, sd = np.full((2, frames, centre.size), np.nan)
     unknown_level = centre[count > 0].var()
-    for rows, signal, variance in estimate.signal(ahead):
-        noise, times = estimate.noise_var[rows, None], count[rows, None]
+    for rows, signal, variance in predictor.signal(ahead):
+        noise, times = predictor.noise_var[rows, None], count[rows, None]
         variance += np.where(times > 0, noise / np.maximum(times, 1), unknown_level)  # of the mean
-        variance += noise if ahead else noise * ~estimate.series.seen[rows]
+        variance += noise if ahead else noise * ~predictor.series.seen[rows]
         mean[:, rows], sd[:, rows] = signal.T + centre[rows], np.sqrt(np.maximum(variance.T, 0))
     arrays = {
         "mean": mean,
@@ -91,7 +104,7 @@ def score(result: Result, next_frames: Any) -> xr.DataArray:
     if not (values := int(seen.sum())):
         raise InputError("Every value of next_frames is missing or masked. Pass frames with data.")
     following = Series.from_video(frames, result.params.pixel_mean.values, seen)
-    density = estimate_of(result).log_predictive(following).T
+    density = predictor_of(result).log_predictive(following).T
     return xr.DataArray(
         density,
         dims=("time", "layer"),

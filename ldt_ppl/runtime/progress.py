@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ldt_ppl.runtime.interrupts import holding_interrupts
+from ldt_ppl.runtime.hooks import holding_interrupts
 
 type Report = Callable[[str, int, int | None], None]  # what is being done, steps done, steps in all
 

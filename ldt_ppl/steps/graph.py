@@ -17,6 +17,7 @@ from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.distributions.video import VideoRV
 from ldt_ppl.errors import UnsupportedModelError
+from ldt_ppl.models.base import Model
 
 ROLES = {
     "labels": (PottsRV,),
@@ -30,7 +31,7 @@ ROLES = {
 class Texture:
     """One observed video and the variables behind it."""
 
-    op: VideoRV
+    model: Model
     inputs: dict[str, Tensor]  # every parameter by name, and "frames", in terms of value variables
     free: dict[str, str]  # for each role that is ours to draw, its name in a point
 
@@ -77,24 +78,22 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
                 raise UnsupportedModelError(
                     f"{rv.name!r} and {video.name!r} have different {name}. Pass both the same."
                 )
-    _check_block(model, inputs, free)
+    kind = video.owner.op.model(inputs)
+    _check_block(model, kind, free)
     _check_children(model, [video, *ours.values()], free)
     inputs["frames"] = video
     values = model.replace_rvs_by_values(list(inputs.values()))
     in_point = {role: model.rvs_to_values[rv].name for role, rv in free.items()}
-    return Texture(video.owner.op, dict(zip(inputs, values, strict=True)), in_point)
+    return Texture(kind, dict(zip(inputs, values, strict=True)), in_point)
 
 
-def _check_block(model: pm.Model, inputs: dict[str, Tensor], free: dict[str, Tensor]) -> None:
+def _check_block(model: pm.Model, kind: Model, free: dict[str, Tensor]) -> None:
     """What is drawn at once with the labels must be there to draw, as it is."""
-    if "scales" in inputs and not {"scales", "loadings"} <= free.keys():
+    for role in set(kind.with_labels) - free.keys():
+        wanted = ROLES[role][-1].name
         raise UnsupportedModelError(
-            "The steps integrate out the scales and loadings of a HierarchicalVideo. Make them "
-            "free PixelScales and PixelLoadings variables; with known loadings, use LayeredVideo."
-        )
-    if "states" in inputs and inputs["states"].ndim == 4 and "states" not in free:
-        raise UnsupportedModelError(
-            "The step integrates out the states of each pixel. Make them a free PixelStates."
+            f"The steps integrate out the {role} of this video. Make them a free {wanted} "
+            "variable; with known loadings and one path for each layer, use LayeredVideo."
         )
     for rv in free.values():
         if model.rvs_to_transforms[rv] is not None:

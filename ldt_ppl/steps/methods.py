@@ -1,11 +1,10 @@
-"""The two step methods. `pm.sample` picks them by itself once this module is imported."""
+"""The two step methods. They read a point, call its model and return a new point."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
-from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
@@ -16,13 +15,15 @@ from ldt_ppl.distributions.labels import PottsRV
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.errors import UnsupportedModelError
+from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.labels import potts
 from ldt_ppl.labels.stats import draw_stats, stat_dtypes
-from ldt_ppl.runtime.interrupts import holding_interrupts
+from ldt_ppl.models.state import Point
+from ldt_ppl.runtime.hooks import holding_interrupts
+from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.runtime.threads import serial_blas
-from ldt_ppl.steps.conditionals import conditionals_for
 from ldt_ppl.steps.graph import find_texture
-from ldt_ppl.steps.reader import Point
+from ldt_ppl.steps.reader import Reader
 
 type Stats = dict[str, Any]
 
@@ -46,9 +47,9 @@ class _GibbsStep(BlockedStep):
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)
-        if vars is None:
-            vars = [rv for rv in model.free_RVs if self.competence(rv, False) is Competence.IDEAL]
-        self.vars = get_value_vars_from_user_vars(vars, model)
+        self.vars = get_value_vars_from_user_vars(
+            self.claims(model) if vars is None else vars, model
+        )
         self.var_names = [str(value.name) for value in self.vars]
         variables = [model.values_to_rvs[value] for value in self.vars]
         if not variables or not all(isinstance(rv.owner.op, self._draws) for rv in variables):
@@ -56,28 +57,30 @@ class _GibbsStep(BlockedStep):
             raise UnsupportedModelError(
                 f"{type(self).__name__} was given {self.var_names}. It draws only {kinds}."
             )
-        texture = find_texture(model, variables)
-        self._model = conditionals_for(texture)
+        self._reader = Reader(find_texture(model, variables))
         self.rng = get_random_generator(rng)
-        self._checked = False
+        self._memo, self._checked = Memo(), False
 
     @classmethod
     def competence(cls, var: Tensor, has_grad: bool) -> Competence:  # type: ignore[override]
         ours = var.owner and isinstance(var.owner.op, cls._draws)
         return Competence.IDEAL if ours else Competence.INCOMPATIBLE
 
+    @classmethod
+    def claims(cls, model: pm.Model) -> list[Tensor]:
+        return [rv for rv in model.free_RVs if cls.competence(rv, False) is Competence.IDEAL]
+
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._model.reset()
-        self._checked = False
+        self._memo, self._checked = Memo(), False
 
     def step(self, point: Point) -> tuple[Point, list[Stats]]:
         if not self._checked:
-            self._model.check(point)
+            self._reader.check(point)
             self._checked = True
         with holding_interrupts(), serial_blas():
             drawn, stats = self._draw(point)
-        names = self._model.free
+        names = self._reader.free
         new = {names[role]: x.reshape(point[names[role]].shape) for role, x in drawn.items()}
         return point | new, [stats]
 
@@ -96,7 +99,9 @@ class FFBS(_GibbsStep):
     _draws = (StatePathsRV,)
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
-        return self._model.draw_states(point, self.rng), {}
+        read = self._reader
+        given = read.series(point), read.theta(point), read.latents(point)
+        return read.model.draw_states(*given, self._memo, self.rng), {}
 
 
 @dataclass_state
@@ -126,14 +131,14 @@ class MRF(_GibbsStep):
         super().__init__(vars, **kwargs)
         self._sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
         self._held = 0
-        free = self._model.free
-        block = [free[role] for role in ("labels", *self._model.with_labels) if role in free]
+        free = self._reader.free
+        block = [free[role] for role in ("labels", *self._reader.model.with_labels) if role in free]
         if set(block) != set(self.var_names):
             raise UnsupportedModelError(
                 f"{block} are valid only as one block, but MRF was given {self.var_names}. "
                 "Give it all of them, or let pm.sample assign the steps."
             )
-        stats = stat_dtypes(len(self._model.read("weights", {}))) if "labels" in free else {}
+        stats = stat_dtypes(len(self._reader.inputs["weights"]({}))) if "labels" in free else {}
         self.stats_dtypes = [stats]
         self.stats_dtypes_shapes = {name: (dtype, ()) for name, dtype in stats.items()}
 
@@ -142,17 +147,17 @@ class MRF(_GibbsStep):
         self._held = min(tune // 4, SETTLING_STEPS)
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
-        model = self._model
-        table, follow = model.label_table(point)
-        labels = before = model.labels(point)
-        if "labels" not in model.free:
+        read = self._reader
+        theta, latents = read.theta(point), read.latents(point)
+        table, follow = read.model.label_table(read.series(point), theta, latents, self._memo)
+        labels = before = latents["labels"].ravel()
+        if "labels" not in read.free:
             return follow(labels, self.rng), {}
-        field = model.field(point)
+        field = read.field(point)
         for sweep in () if self._held else self._sweeps:
             labels = sweep(field, table, labels, self.rng)
         self._held = max(self._held - 1, 0)
-        stats = draw_stats(field, table, labels, before, model.state_log_prior(point))
+        random = "states" in latents and "transition" in read.inputs
+        log_prior = read.model.path_log_prior(theta, Paths(latents["states"])) if random else 0.0
+        stats = draw_stats(field, table, labels, before, log_prior)
         return {"labels": labels, **follow(labels, self.rng)}, stats
-
-
-STEP_METHODS.extend([FFBS, MRF])

@@ -1,4 +1,5 @@
-"""The current values of a texture's inputs, with work repeated only when one of them changes."""
+"""From a point of a graph to the arguments of its model, with work repeated only when an input
+changes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,29 +10,23 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 
 from ldt_ppl.distributions.base import Tensor
+from ldt_ppl.distributions.labels import field_of
+from ldt_ppl.errors import InputError
+from ldt_ppl.labels import potts
+from ldt_ppl.models.state import Point, Theta
+from ldt_ppl.params import DYNAMICS, Params
+from ldt_ppl.runtime.memo import Memo
+from ldt_ppl.steps.graph import Texture
+from ldt_ppl.video.footage import VIDEO_DIMS
+from ldt_ppl.video.series import Series
 
-type Point = dict[str, np.ndarray]
-
-
-class Memo:
-    """Keeps the last result under each name, for as long as its inputs are the same objects."""
-
-    def __init__(self) -> None:
-        self._kept: dict[str, tuple[Sequence[Any], Any]] = {}
-
-    def __call__[R](self, name: str, inputs: Sequence[Any], compute: Callable[[], R]) -> R:
-        kept = self._kept.get(name)
-        if kept is None or any(a is not b for a, b in zip(kept[0], inputs, strict=True)):
-            kept = self._kept[name] = (inputs, compute())
-        return kept[1]
-
-    def clear(self) -> None:
-        self._kept.clear()
+_BROADCAST = ("pixel_mean", "seen")  # may be one number
+_POSITIVE = ("scales", "noise_var", "dof")
 
 
 class Expression:
-    """One input. It returns the same array object until `pm.set_data` changes it. If it depends
-    on the point, which PyMC overwrites in place, it returns a new object every time."""
+    """One input. It returns the same array object for as long as its value is sure to be the
+    same. PyMC overwrites a point in place, so there only a read-only array is."""
 
     def __init__(self, variable: Tensor) -> None:
         self._variable = variable
@@ -45,9 +40,80 @@ class Expression:
         variable = self._variable
         if not variable.owner:
             if self._values:
-                return np.asarray(point[str(variable.name)]).view()
+                value = np.asarray(point[str(variable.name)])
+                return value.view() if value.flags.writeable else value
             return variable.get_value(borrow=True) if self._shared else variable.data
         if self._values:
             return np.array(self._function(*(np.asarray(point[str(v.name)]) for v in self._values)))
         data = [v.get_value(borrow=True) for v in self._shared]
         return self._memo("value", data, lambda: np.array(self._function()))
+
+
+class Reader:
+    def __init__(self, texture: Texture) -> None:
+        self.model, self.free, self._memo = texture.model, texture.free, Memo()
+        self.inputs = {name: Expression(value) for name, value in texture.inputs.items()}
+        known = self.inputs.keys() - {"pixel_mean", *self.model.latents}
+        self._parameters = [name for name in (*self.model.theta.dims, "dof") if name in known]
+
+    def _derived[R](self, name: str, point: Point, of: Sequence[str], make: Callable[..., R]) -> R:
+        inputs = [self.inputs[source](point) for source in of]
+        return self._memo(name, inputs, lambda: make(*inputs))
+
+    def latents(self, point: Point) -> Point:
+        values = {role: self.inputs[role](point) for role in self.model.latents}
+        labels = np.array(values.pop("labels"), np.int8, order="C")
+        return {"labels": labels} | {k: np.require(x, float, ["C", "W"]) for k, x in values.items()}
+
+    def theta(self, point: Point) -> Theta:
+        names, make = self._parameters, self.model.theta.of
+        return self._derived(
+            "theta", point, names, lambda *x: make(dict(zip(names, x, strict=True)))
+        )
+
+    def field(self, point: Point) -> potts.Field:
+        def make(weights: np.ndarray, beta: np.ndarray, mask: np.ndarray, _: object) -> potts.Field:
+            return field_of(weights, beta, mask, self.inputs["labels"](point).shape)
+
+        return self._derived("field", point, ("weights", "coupling", "mask", "frames"), make)
+
+    def series(self, point: Point) -> Series:
+        def make(frames: np.ndarray, mean: np.ndarray, seen: np.ndarray, _: object) -> Series:
+            inside, seen = self.inputs["labels"](point) >= 0, seen.astype(bool, copy=False)
+            if not inside.all():
+                seen = seen & inside.reshape(inside.shape + (1,) * (frames.ndim - 3))
+            series = Series.from_video(frames, mean, seen)
+            if not np.isfinite(series.energy).all():
+                raise InputError("The frames hold NaN or infinity. Put 0 there, and False in seen.")
+            return series
+
+        left_out = "mask" if "mask" in self.inputs else "labels"
+        return self._derived("series", point, ("frames", "pixel_mean", "seen", left_out), make)
+
+    def check(self, point: Point) -> None:
+        """PyMC checks no point that only custom steps see, and the kernels check no bounds."""
+        values: dict[str, Any] = {name: read(point) for name, read in self.inputs.items()}
+        video, k = values["frames"].shape, len(values["noise_var"])
+        n = values["loadings"].shape[-1] if "loadings" in values else 0
+        sizes = dict(zip(VIDEO_DIMS, video, strict=False), layer=k, state=n, state_bis=n)
+        all_dims = self.model.theta.dims | self.model.latents | {"seen": VIDEO_DIMS}
+        all_dims["weights"] = ("layer",)
+        for name in all_dims.keys() & values.keys():
+            shape = tuple(sizes[dim] for dim in all_dims[name] if dim in sizes)
+            if values[name].shape != shape and (values[name].ndim or name not in _BROADCAST):
+                raise InputError(
+                    f"{name} has shape {values[name].shape}, but {k} layers, state dimension {n} "
+                    f"and a video of shape {video} need {shape}."
+                )
+        if "transition" in values:
+            Params(**{name: values[name] for name in (*DYNAMICS, "noise_var")})
+        for name in (self.model.latents.keys() | self._parameters) - {"labels"}:
+            lowest = 0 if name in _POSITIVE else -np.inf
+            if not (lowest < values[name].min(initial=1) and values[name].max(initial=1) < np.inf):
+                raise InputError(f"{name} starts outside ({lowest}, inf). Give it a valid value.")
+        z = values["labels"]
+        if not np.where(values.get("mask", z == -1), z == -1, np.isin(z, np.arange(k))).all():
+            raise InputError(
+                f"The labels start with values from {z.min()} to {z.max()}. They must lie from 0 "
+                f"to {k - 1}, and be -1 exactly where the mask leaves a pixel out."
+            )

@@ -1,6 +1,5 @@
 """The checked video. Everything that takes a video from a caller passes it through here."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import xarray as xr
 
 from ldt_ppl.checks import real_array
 from ldt_ppl.errors import InputError, VideoWarning
+from ldt_ppl.runtime.hooks import warn
 
 VIDEO_DIMS = ("time", "row", "col", "channel")
 SCALE_LIMIT = 1e40  # fourth powers of the values must stay well within float64
@@ -122,11 +122,10 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
     if variance < SCALE_LIMIT**-2:
         raise InputError(f"video varies by only {variance**0.5:.3g}. Scale it up.")
     if repeats > max(1, REPEAT_SHARE * len(array)):
-        warnings.warn(
+        warn(
             f"{repeats} of {len(array)} frames repeat the one before, as after a change of frame "
             "rate, and the model reads that as motion that stops and starts. Drop the repeats.",
             VideoWarning,
-            stacklevel=3,
         )
     return Footage(array, inside, mean, variance)
 

@@ -1,26 +1,42 @@
-"""The pixel grid's edges. Per-edge arrays are (direction, row, col), stored at the first pixel."""
+"""The lattice of labels. Per-edge arrays are (direction, *sites), stored at the first site."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 OFFSETS = ((0, 1), (1, 0), (1, 1), (1, -1))  # right, down, down-right, down-left
 
+type Offset = tuple[int, ...]
 
-def ends(
-    shape: tuple[int, ...], offset: tuple[int, int]
-) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-    """Indices of the first and the second pixel of all pairs that are `offset` apart."""
+
+def offsets_of(ndim: int) -> tuple[Offset, ...]:
+    """The directions of a (row, col) lattice. One of (time, row, col) adds the next frame."""
+    return OFFSETS if ndim == 2 else (*((0, *offset) for offset in OFFSETS), (1, 0, 0))
+
+
+def ends(shape: tuple[int, ...], offset: Offset) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+    """Indices of the first and the second site of all pairs that are `offset` apart."""
     here, there = [], []
-    for size, step in zip(shape[:2], offset, strict=True):
+    for size, step in zip(shape, offset, strict=False):
         length = max(size - abs(step), 0)
         here.append(slice(max(-step, 0), max(-step, 0) + length))
         there.append(slice(max(step, 0), max(step, 0) + length))
-    return (here[0], here[1]), (there[0], there[1])
+    return tuple(here), tuple(there)
 
 
-def edges_within(inside: np.ndarray, directions: int) -> np.ndarray:
-    """True for each edge that has both of its pixels `inside`."""
-    valid = np.zeros((directions, *inside.shape), dtype=bool)
-    for edges, offset in zip(valid, OFFSETS, strict=False):
-        here, there = ends(inside.shape, offset)
-        edges[here] = inside[here] & inside[there]
-    return valid
+class Lattice(NamedTuple):
+    inside: np.ndarray  # bool, in the shape of the labels: the sites that have one
+
+    def edges(self) -> np.ndarray:
+        """True for each edge that has both of its sites inside."""
+        offsets = offsets_of(self.inside.ndim)
+        valid = np.zeros((len(offsets), *self.inside.shape), dtype=bool)
+        for edges, offset in zip(valid, offsets, strict=True):
+            here, there = ends(self.inside.shape, offset)
+            edges[here] = self.inside[here] & self.inside[there]
+        return valid
+
+    def strides(self) -> np.ndarray:
+        """How far on each direction's neighbour lies, among the flattened sites."""
+        shape = self.inside.shape
+        return np.array(offsets_of(len(shape))) @ np.cumprod((1, *shape[:0:-1]))[::-1]

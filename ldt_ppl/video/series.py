@@ -15,7 +15,7 @@ class Series:
 
     values: np.ndarray  # (M, T), pixel by pixel, with a pixel's channels adjacent
     seen: np.ndarray  # (M, T) bool
-    channels: int
+    frame_shape: tuple[int, ...]  # (row, col[, channel])
     present: np.ndarray  # (T,) bool: some series is seen in this frame
     count: np.ndarray  # (M,) values seen, as floats
     energy: np.ndarray  # (M,) sum of squares
@@ -47,7 +47,7 @@ class Series:
         return cls(
             values=values,
             seen=visible,
-            channels=video.shape[3] if video.ndim == 4 else 1,
+            frame_shape=video.shape[1:],
             present=present,
             count=count,
             energy=np.einsum("mt,mt->m", values, values),
@@ -56,12 +56,16 @@ class Series:
         )
 
     @property
+    def channels(self) -> int:
+        return (*self.frame_shape, 1)[2]
+
+    @property
     def n_pixels(self) -> int:
-        return len(self.values) // self.channels
+        return len(self.count) // self.channels
 
     @property
     def n_frames(self) -> int:
-        return self.values.shape[1]
+        return len(self.present)
 
     def per_pixel(self, array: np.ndarray) -> np.ndarray:
         """Sum a (..., M) array over each pixel's channels."""

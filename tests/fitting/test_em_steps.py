@@ -16,31 +16,30 @@ from cases import (
     tiny,
 )
 from scipy import stats
+from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import ldt_ppl as ldt
+from ldt_ppl import models
 from ldt_ppl.inference import em
-from ldt_ppl.inference.driver import make_problem
-from ldt_ppl.inference.families import FAMILIES
-from ldt_ppl.inference.problem import State, Theta, maximize
 from ldt_ppl.inference.schemes import Gibbs, Variational
 from ldt_ppl.kernels import layered
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.labels import potts
+from ldt_ppl.models.base import Model
+from ldt_ppl.models.state import Problem, State, Theta
 from ldt_ppl.video.footage import check_footage
+from ldt_ppl.video.grid import Lattice
 
 PRIOR = ldt.LabelPrior(0.5, [1.0, 1.6])
 
 
 def set_up(model, video, params, prior=PRIOR):
     footage = replace(check_footage(video), pixel_mean=params.pixel_mean.values)
-    family, problem = FAMILIES[model], make_problem(footage, prior, 2)
-    theta = Theta.of(params if family.has_loadings else replace(params, loadings=None))
-    paths = (
-        Paths(np.random.default_rng(0).normal(size=(2, len(video), 2)))
-        if family.has_paths
-        else None
-    )
+    family, problem = models.named(model), Problem.of(footage, Lattice(footage.inside), prior, 2)
+    theta = Theta.of(vars(params if family.parameters else replace(params, loadings=None)))
+    width = 2 * ("states" in family.latents)
+    paths = Paths(np.random.default_rng(0).normal(size=(2, len(video), width)))
     return family, problem, State(theta, potts.one_hot(np.arange(6) % 2, 2), paths)
 
 
@@ -107,7 +106,11 @@ def test_the_hierarchical_m_step_is_the_maximum(fixed):
 
     old = {name: value[0] for name, value in state.theta.arrays((2, 3)).items()}
     best = oracles.numerical_maximum(q_function, old, [fixed])
-    new = maximize(replace(problem, fixed=frozenset({fixed})), state, statistics).theta
+    new = (
+        models.named("hierarchical")
+        .maximize(replace(problem, fixed=frozenset({fixed})), state, statistics)
+        .theta
+    )
     for name, value in new.arrays((2, 3)).items():
         np.testing.assert_allclose(value[0], best[name], rtol=1e-3, atol=1e-4, err_msg=name)
 
@@ -129,8 +132,9 @@ def test_the_expanded_m_step_is_the_maximum_of_the_expanded_model():
         return real / len(points) + 2 * imaginary
 
     best = oracles.numerical_maximum(q_function, {"loading_cov": np.eye(2), "scale_var": 1.0})
+    model = models.named("hierarchical")
     plain, new = (
-        maximize(problem, state, x) for x in (statistics._replace(pixels=None), statistics)
+        step(model, problem, state, statistics) for step in (Model.maximize, type(model).maximize)
     )
     alpha, cov = best["scale_var"], best["loading_cov"]
     x, moved = state.paths.mean[0], new.paths.mean[0]
@@ -181,7 +185,7 @@ def test_exact_aldt_em_never_lowers_the_likelihood():
         likelihoods.append(logsumexp(aldt_table(video, now), b=[[0.25], [0.75]], axis=0).sum())
         step = Variational(family, problem, state, "site").expect(state)
         assert step.objectives["bound"][0] == pytest.approx(likelihoods[-1])
-        state = maximize(problem, step.state, step.statistics)
+        state = family.maximize(problem, step.state, step.statistics)
     assert np.diff(likelihoods).min() > 0
 
 
@@ -196,14 +200,28 @@ def test_variational_draws_have_the_moments_of_the_approximation():
     oracles.assert_mean(errors[:, :, 1:, :, None] * errors[:, :, :-1, None], state.paths.lag_cov)
 
 
-def test_the_stopping_rule_allows_for_noise_but_not_for_a_climb():
-    noise = np.random.default_rng(0).normal(0, 10, (200, 6, 4))
+def outlooks(shares, entropies):
+    return [(np.array([x, 1 - x]), h) for x, h in zip(shares, entropies, strict=True)]
 
-    def stops(slope, enough):
-        return np.mean(
-            [em.has_converged(list(x + slope * np.arange(6)[:, None]), enough) for x in noise]
-        )
 
-    assert stops(0, 0.01) > 0.85
-    assert stops(10, 0.01) < 0.01
-    assert stops(10, 20) == 1
+def test_drift_is_a_rate_and_layers_do_not_cancel():
+    t = np.arange(30.0)
+    assert em.drift(outlooks(0.5 + 0 * t, 0.01 * np.c_[t, -t])) == pytest.approx(0.01)
+    assert em.drift(outlooks(0.2 + 0.003 * t, np.ones((30, 2)))) == pytest.approx(0.003)
+
+
+def test_correlated_noise_averages_out_but_does_not_hide_a_slow_climb():
+    rng, t = np.random.default_rng(0), np.arange(90)
+    noise = 0.003 * lfilter([1], [1, -0.7], rng.normal(size=(100, 90, 2)), axis=1)
+    for slope, share in ((0.0, 1.0), (1e-3, 0.0)):
+        rates = [em.drift(outlooks(0.5 + 0 * t, x + slope * t[:, None])) for x in noise]
+        assert np.mean(np.less(rates, 5e-4)) == share
+
+
+def test_forecasts_of_a_converged_fit_stay_as_they_are():
+    video = ldt.datasets.rings(2, shape=(40, 40), frames=40, random_seed=0)["video"]
+    fit = ldt.fit(video, 2, random_seed=0, progressbar=False)
+    longer = quick_fit(video, 2, init=fit, max_iter=100, tol=0)
+    before, after = (float(one.forecast(10)["sd"].mean()) for one in (fit, longer))
+    assert fit.converged and before == pytest.approx(after, rel=0.05)
+    assert before < 1.15 * 6  # the rings are their noise, of sd 6, on a pure oscillation

@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 import ldt_ppl as ldt
 from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.errors import ConvergenceWarning
-from ldt_ppl.inference import em
+from ldt_ppl.models.base import SETTLING
+from ldt_ppl.models.hierarchical import Hierarchical
 
 
 def true_params(scene, model):
@@ -146,15 +147,19 @@ def test_it_warns_when_it_stops_early_or_a_layer_empties(scene):
 @pytest.mark.parametrize("inference", ["gibbs", "variational"])
 def test_ctrl_c_keeps_the_last_whole_iteration_and_init_continues(scene, monkeypatch, inference):
     options = {"init": scene["labels"], "inference": inference, "state_dim": 2}
-    whole, maximize, calls = quick_fit(scene["video"], 2, max_iter=2, **options), em.maximize, []
+    whole, maximize, calls = (
+        quick_fit(scene["video"], 2, max_iter=2, **options),
+        Hierarchical.maximize,
+        [],
+    )
 
     def interrupted(*args):
         calls.append(maximize(*args))
-        if len(calls) == 3:
+        if len(calls) == SETTLING + 3:
             raise KeyboardInterrupt
         return calls[-1]
 
-    monkeypatch.setattr(em, "maximize", interrupted)
+    monkeypatch.setattr(Hierarchical, "maximize", interrupted)
     with pytest.warns(ConvergenceWarning, match="interrupted after 2"):
         kept = ldt.fit(scene["video"], 2, random_seed=0, **options)
     assert not kept.converged

@@ -25,7 +25,7 @@ def assert_same_logp(ours, built):
 
 @pytest.mark.parametrize(
     ("name", "graph"),
-    [("layered", "ldt"), ("approximate", "aldt"), ("hierarchical", "hierarchical")],
+    [("layered", "ldt"), ("aldt", "aldt"), ("hierarchical", "hierarchical")],
 )
 def test_a_model_file_runs_and_has_the_builders_logp(name, graph, capsys):
     video, params = tiny(gaps="random")

@@ -5,14 +5,14 @@ from hypothesis import given
 from kernel_cases import Case, any_case, as_paths, assert_close, every_kind, seeded
 from scipy.special import digamma
 
-from ldt_ppl.kernels import basis, hierarchical
+from ldt_ppl.kernels import basis, collapsed
 from ldt_ppl.kernels.dynamics import Dynamics, Paths
 
 DOF = 4.5
 
 
 def collapse(case, paths=None):
-    return hierarchical.Collapsed(case.series, paths or Paths(case.states), case.noise_var, DOF)
+    return collapsed.Collapsed(case.series, paths or Paths(case.states), case.noise_var, DOF)
 
 
 def check_table(case):
@@ -25,7 +25,7 @@ def check_table(case):
 
 def check_sums(case):
     sums = collapse(case).expected_sums(case.probs)
-    expected = hierarchical.PixelSums(*map(np.zeros_like, sums))
+    expected = collapsed.PixelSums(*map(np.zeros_like, sums))
     for j, i in np.ndindex(case.probs.shape):
         y, w = case.pixels[i], case.probs[j, i]
         shape, rate, mean, cov = oracles.hierarchical_posterior(
@@ -104,7 +104,7 @@ def test_draws_follow_the_dense_posterior(gaps, channels):
 def test_squares_are_the_residuals_weighted_by_inverse_scale(gaps, channels):
     case = Case(gaps, channels)
     inverse, gaussians = case.rng.uniform(0.5, 2, case.probs.shape), case.gaussians()
-    sums = hierarchical.pixel_sums(case.series, case.probs, inverse, list(case.loadings))
+    sums = collapsed.pixel_sums(case.series, case.probs, inverse, list(case.loadings))
     expected = [
         [oracles.expected_squares(y, c, g) for y, c in zip(case.pixels, loadings, strict=True)]
         for loadings, g in zip(case.pixel_loadings, gaussians, strict=True)
@@ -117,8 +117,8 @@ def test_expansion_finds_the_scale_and_covariance_of_the_loadings():
     count, alpha, cov = len(case.pixels), 2.5, np.array([[2.0, -0.8], [-0.8, 0.7]])
     scales = alpha * DOF / case.rng.chisquare(DOF, count)
     loadings = np.sqrt(scales)[:, None] * case.rng.multivariate_normal([0, 0], cov, count)
-    change, factor = hierarchical.expansion(
-        hierarchical.pixel_sums(case.series, case.probs, 1 / scales[None], [loadings])
+    change, factor = collapsed.expansion(
+        collapsed.pixel_sums(case.series, case.probs, 1 / scales[None], [loadings])
     )
     assert_close(factor, alpha, rtol=5 * np.sqrt(2 / DOF / count))
     white = loadings @ np.linalg.inv(change[0]) / np.sqrt(scales / factor)[:, None]

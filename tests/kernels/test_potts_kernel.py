@@ -7,6 +7,7 @@ from kernel_cases import assert_close, seeded
 from scipy.special import softmax, xlogy
 
 from ldt_ppl.labels import potts
+from ldt_ppl.video.grid import Lattice
 
 
 class Grid:
@@ -19,7 +20,7 @@ class Grid:
         if per_edge:
             self.coupling = rng.uniform(-0.2, 1.2, (neighbors // 2, *shape)).clip(0)
         self.table = 0.7 * rng.normal(size=(k, self.inside.size)) - 1000
-        self.field = potts.make_field(self.weights, self.coupling, self.inside)
+        self.field = potts.make_field(self.weights, self.coupling, Lattice(self.inside))
         self.likelihood = oracles.table_likelihood(self.table)
 
     def posterior(self):
@@ -91,7 +92,7 @@ def test_a_chain_of_sweeps_reaches_the_posterior(grid, sweep):
 def test_the_frequency_check_notices_a_wrong_coupling():
     grid = Grid((2, 3), 4, per_edge=False)
     images, probs = grid.posterior()
-    wrong = potts.make_field(grid.weights, 1.3 * grid.coupling, grid.inside)
+    wrong = potts.make_field(grid.weights, 1.3 * grid.coupling, Lattice(grid.inside))
     starts = images[grid.rng.choice(len(images), 6000, p=probs)].reshape(6000, -1)
     draws = [potts.site_sweep(wrong, grid.table, z, grid.rng) for z in starts]
     with pytest.raises(AssertionError, match="frequencies"):
@@ -110,7 +111,7 @@ def check_summaries(grid):
     sides = oracles.grid_edges(grid.inside, 2)
     priors = [grid.log_prior(z) for z in images]
     for z, prior in zip(images, priors, strict=True):
-        *logs, border, sizes = potts.describe(grid.field, grid.table, z.ravel(), z.shape[1])
+        *logs, border, sizes = potts.describe(grid.field, grid.table, z.ravel())
         assert_close(logs, [grid.likelihood(z), prior])
         assert border == sum(z[first] != z[second] for _, first, second in sides)
         assert sizes.tolist() == [np.sum(z == j) for j in range(grid.k)]

@@ -5,7 +5,7 @@ import pytest
 from kernel_cases import Case
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ldt_ppl.kernels import hierarchical, layered, pixelwise
+from ldt_ppl.kernels import aldt_paths, collapsed, layered
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.runtime import threads
 
@@ -16,9 +16,9 @@ def blas_threads():
 
 def everything(case):
     series, paths = case.series, Paths(case.states)
-    collapsed = hierarchical.Collapsed(series, paths, case.noise_var, 4.0)
+    pixels = collapsed.Collapsed(series, paths, case.noise_var, 4.0)
     pixel_models = (series, case.dynamics, case.loadings, case.noise_var)
-    sums, *updates = pixelwise.sums_and_loadings(*pixel_models, case.probs, True)
+    sums, *updates = aldt_paths.sums_and_loadings(*pixel_models, case.probs, True)
     noise = np.ones((series.n_pixels, case.frames, case.n))
     labels = np.array([np.roll(case.labels, shift) for shift in range(4)])
     states = np.array([case.states + shift for shift in range(4)])
@@ -26,11 +26,11 @@ def everything(case):
         layered.table(series, paths, case.loadings, case.noise_var),
         *layered.evidence(series, case.probs, case.loadings)[0],
         *layered.maximize_from_draws(series, labels, states, None),
-        collapsed.table,
-        *collapsed.draw(case.labels, np.random.default_rng(0)),
-        *collapsed.expected_sums(case.probs),
-        pixelwise.table(*pixel_models),
-        pixelwise.draw_states(*pixel_models, case.labels, noise),
+        pixels.table,
+        *pixels.draw(case.labels, np.random.default_rng(0)),
+        *pixels.expected_sums(case.probs),
+        aldt_paths.table(*pixel_models),
+        aldt_paths.draw_states(*pixel_models, case.labels, noise),
         *sums,
         *updates,
     ]

@@ -7,12 +7,12 @@ from cases import MODELS, layer_models, quick_fit
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
-from ldt_ppl.prediction.estimate import estimate_of
+from ldt_ppl.prediction.frames import predictor_of
 
 
 def dense_groups(fit, video):
     """For each state path: its layer, its series, and the arguments of the dense posterior."""
-    estimate = estimate_of(fit)
+    estimate = predictor_of(fit)
     y = (video - fit.params.pixel_mean.values).reshape(len(video), -1)
     pixel = np.arange(y.shape[1]) // estimate.series.channels
     layer = estimate.labels[pixel]

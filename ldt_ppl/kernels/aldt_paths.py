@@ -7,7 +7,7 @@ import numpy as np
 
 from ldt_ppl.kernels import chain, kalman
 from ldt_ppl.kernels.dynamics import Dynamics, PathSums, add_up
-from ldt_ppl.kernels.linalg import outer, solve_normal, transposed
+from ldt_ppl.kernels.linalg import outer, solve_normal
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.series import Series
 
@@ -91,7 +91,7 @@ def sums_and_loadings(
         energy = np.vecdot(y, y)
         moving = (energy + np.vecdot(c @ model[1], c)).sum(axis=1) > STILL * noise_var[j]
         x = smoothed.mean[:, None]
-        grams = smoothed.covs[:, 4:] + transposed(x * seen[..., None]) @ x
+        grams = smoothed.covs[:, 4:] + (x * seen[..., None]).mT @ x
         targets = y @ smoothed.mean
         if update_loadings:
             c[:] = solve_normal(grams.reshape(-1, n, n), targets.reshape(-1, n)).reshape(c.shape)
@@ -129,7 +129,7 @@ def draw_states(
         c = by_pixel[layers, np.arange(series.n_pixels)[pixels]]
         c = c * (labels[pixels] >= 0)[:, None, None]
         precision = np.einsum("pdt,pdab->ptab", seen, outer(c, c))
-        evidence = chain.Evidence(transposed(y) @ c, precision).over(noise_var[layers])
+        evidence = chain.Evidence(y.mT @ c, precision).over(noise_var[layers])
         conditional = chain.condition(dynamics.take(layers), evidence)
         states[pixels] = chain.sample(conditional, noise[pixels])
 

@@ -19,7 +19,7 @@ from scipy.special import gammaln
 from ldt_ppl.kernels import layered
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.kernels.linalg import inverse_roots, transposed
+from ldt_ppl.kernels.linalg import inverse_roots
 from ldt_ppl.runtime.threads import for_blocks
 from ldt_ppl.video.series import Series
 
@@ -118,7 +118,7 @@ class Collapsed:
         rows = len(series.values)
         roots, log_det = inverse_roots(paths.gram(series.present) / r[:, None, None], 1.0)
         self.roots = roots / np.sqrt(r)[:, None, None]
-        x = layered.side_by_side(paths.mean @ transposed(self.roots))
+        x = layered.side_by_side(paths.mean @ self.roots.mT)
         self.u = np.empty((rows, k, n))
         explained = np.empty((k, rows))
         log_dets = log_det[:, None] * series.complete
@@ -172,7 +172,7 @@ class Collapsed:
     def loading_covs(self, rows: np.ndarray, j: int) -> np.ndarray:
         """Cov(c | s) / s for some series in layer j."""
         roots = self._own_roots(rows, j)[0]
-        return self.noise_var[j] * transposed(roots) @ roots
+        return self.noise_var[j] * roots.mT @ roots
 
     def draw(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Scales (N,) and loadings (M, n) given labels; from the prior where nothing is seen."""
@@ -218,4 +218,4 @@ def expansion(sums: PixelSums) -> tuple[np.ndarray, np.ndarray]:
     alpha = (sums.pixels + n) / (sums.inverse_scale + n)
     values, vectors = np.linalg.eigh(cov)
     spread = np.sqrt(alpha[:, None] * np.maximum(values, 1e-12 * values[:, -1:]))
-    return (vectors * spread[:, None, :]) @ transposed(vectors), alpha
+    return (vectors * spread[:, None, :]) @ vectors.mT, alpha

@@ -1,0 +1,12 @@
+"""One PyMC graph for each model. The public distributions and steps are reached through here, so
+that PyMC knows our steps before any graph can exist."""
+
+from ldt_ppl.distributions.labels import Potts
+from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
+from ldt_ppl.distributions.states import PixelStates, StatePaths
+from ldt_ppl.runtime.hooks import join_pymc
+from ldt_ppl.steps.methods import FFBS, MRF
+
+__all__ = ["FFBS", "MRF", "PixelLoadings", "PixelScales", "PixelStates", "Potts", "StatePaths"]
+
+join_pymc([FFBS, MRF])

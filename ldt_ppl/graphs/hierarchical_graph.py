@@ -1,0 +1,83 @@
+"""The hierarchical model's video and its graph."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from ldt_ppl.distributions import video as parts
+from ldt_ppl.distributions.base import Tensor, tensor
+from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
+from ldt_ppl.graphs.inputs import Inputs, build
+from ldt_ppl.kernels.render import signal
+from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.models import hierarchical
+from ldt_ppl.models.base import Model
+from ldt_ppl.params import Params
+
+
+class HierarchicalVideoRV(parts.VideoRV):
+    name = "HierarchicalVideo"
+    parameters = ("labels", "states", "loadings", "scales", "noise_var", "pixel_mean", "seen")
+
+    def model(self, inputs: dict[str, Tensor]) -> Model:
+        return hierarchical.MODEL
+
+    def moments(self, rng: np.random.Generator, frames: int, *args: Any) -> tuple[Any, Any]:
+        labels, states, loadings, scales, noise_var = args
+        return signal(labels, states, loadings), scales * noise_var[labels]
+
+
+class HierarchicalVideo(parts.Video):
+    """yᵢₜ ~ Normal(meanᵢ + cᵢ·xₜ[zᵢ], sᵢ r[zᵢ]), with `PixelLoadings` c and `PixelScales` s."""
+
+    rv_type = HierarchicalVideoRV
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        labels: Tensor,
+        states: Tensor,
+        loadings: Tensor,
+        scales: Tensor,
+        noise_var: Tensor,
+        *,
+        pixel_mean: Tensor = None,
+        seen: Tensor = None,
+        shape: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        inputs = [
+            tensor(states, "states", (3,)),
+            tensor(loadings, "loadings", (3, 4)),
+            tensor(scales, "scales", (2,)),
+        ]
+        rest = (noise_var, pixel_mean, seen, shape)
+        return parts.make_video(
+            HierarchicalVideoRV, labels, inputs, inputs[1].ndim == 4, rest, kwargs
+        )
+
+    def logp(value: Tensor, *inputs: Tensor) -> Tensor:
+        labels, states, loadings, scales, noise_var, mean, seen, _ = inputs
+        y, counted, z = parts.flatten(value, labels, noise_var, mean, seen)
+        errors = y - parts.signal_of(z, states, loadings.reshape((z.size, -1, loadings.shape[-1])))
+        return parts.noise_logp(errors, counted, scales.ravel() * noise_var[z])
+
+
+def declare(given: Inputs) -> None:
+    labels = given.labels()  # declared first, so drawn first: loadings to suit the states
+    scales = PixelScales("scales", given.constant("dof", given.dof), dims=("row", "col"))
+    loadings = PixelLoadings("loadings", scales, dims=(*given.video_dims[1:], "state"))
+    given.observe(HierarchicalVideo, labels, given.paths(), loadings, scales)
+
+
+def hierarchical_model(
+    video: Any, params: Params, label_prior: LabelPrior | None = None, *, mask: Any = None
+) -> pm.Model:
+    """The hierarchical LDT: free `labels`, `scales`, `loadings` and `states`.
+
+    `params.loadings` must be None. Draws of the loadings are large: leave them out with
+    `pm.sample(var_names=["labels", "states"])`, unless you want a posterior predictive, which
+    needs them and the scales. The arguments are as for `ldt_model`.
+    """
+    return build(hierarchical.MODEL, declare, video, params, label_prior, mask)

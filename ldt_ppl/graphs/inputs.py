@@ -1,0 +1,109 @@
+"""What every graph is declared from. Each input is data with named dims, so `pm.set_data` can
+change it: `frames`, `seen`, `mask`, `weights`, `coupling` and the fields of `Params`."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+
+from ldt_ppl.distributions.base import Tensor
+from ldt_ppl.distributions.labels import Potts
+from ldt_ppl.distributions.states import StatePaths
+from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.models.base import Model
+from ldt_ppl.models.state import Problem, Theta
+from ldt_ppl.params import DYNAMICS, Params, check_params
+from ldt_ppl.runtime.hooks import in_float64
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.video.footage import VIDEO_DIMS, check_values, inside_of, seen_values, video_array
+
+type Declare = Callable[[Inputs], None]
+type Parameter = Callable[[str, np.ndarray, tuple[str, ...]], Tensor]  # from name, value and dims
+
+
+class Inputs:
+    """Declares the inputs in the enclosing model, which borrows the arrays. `clip` holds `frames`,
+    `seen`, `mask` and `pixel_mean`. With `parameter`, the parameters are variables of that kind."""
+
+    def __init__(
+        self, clip: dict, theta: Theta, prior: LabelPrior, parameter: Parameter | None = None
+    ) -> None:
+        self.prior, self.dof, shape = prior, theta.dof, clip["frames"].shape
+        self.video_dims = video = VIDEO_DIMS[: len(shape)]
+        self.site_dims = sites = VIDEO_DIMS[3 - clip["mask"].ndim : 3]
+        weights, _ = prior_arrays(prior, len(theta.noise_var), clip["mask"].shape)
+        estimated = theta.arrays(shape[1:])
+        dims = {"frames": video, "seen": video, "mask": sites, "weights": ("layer",)}
+        dims["coupling"] = ("direction", *sites) if np.ndim(prior.coupling) else ()
+        dims |= {
+            k: tuple(d for d in v if d != "channel" or d in video) for k, v in theta.dims.items()
+        }
+        self.data: dict[str, Tensor] = {}
+        given = (
+            clip | estimated | {"weights": np.array(weights), "coupling": np.array(prior.coupling)}
+        )
+        for name, value in sorted(given.items()):
+            for dim, length in zip(dims[name], value.shape, strict=True):
+                if dim not in pm.modelcontext(None).dim_lengths:
+                    pm.modelcontext(None).add_coord(dim, length=length)
+            make = parameter if parameter and name in estimated else self.constant
+            self.data[name] = make(name, value, dims[name])
+        self.dynamics = [self.data.get(name) for name in DYNAMICS]
+
+    @staticmethod
+    def constant(name: str, value: Any, dims: tuple[str, ...] = ()) -> Tensor:
+        """As `pm.Data`, without its passes over the video."""
+        data = pytensor.shared(np.asarray(value), name, borrow=True)
+        pm.modelcontext(None).register_data_var(data, dims=dims or None)
+        return data
+
+    def labels(self) -> Tensor:
+        weights, coupling, mask = (self.data[name] for name in ("weights", "coupling", "mask"))
+        neighbors, dims = self.prior.neighbors, self.site_dims
+        return Potts("labels", weights, coupling, neighbors=neighbors, mask=mask, dims=dims)
+
+    def paths(self) -> Tensor:
+        return StatePaths("states", *self.dynamics, dims=("layer", "time", "state"))
+
+    def observe(self, distribution: Any, *parents: Tensor, **more: Tensor) -> None:
+        more |= {name: self.data[name] for name in ("noise_var", "pixel_mean", "seen")}
+        distribution("video", *parents, **more, observed=self.data["frames"], dims=self.video_dims)
+
+
+def declaration(model: Model) -> Declare:
+    return import_module(f"{__package__}.{model.name}_graph").declare
+
+
+def build(
+    model: Model, declare: Declare, video: Any, params: Params, prior: LabelPrior | None, mask: Any
+) -> pm.Model:
+    """The graph of a caller's video and parameters, once they are checked."""
+    array = video_array(video)
+    check_params(params, array.shape[1:], model.parameters)
+    require_memory(32.0 * array.size, "This model", "Use fewer frames or a smaller video.")
+    inside = inside_of(mask, array.shape[1:3])
+    check_values(array, seen_values(array, inside))
+    seen = np.isfinite(array)  # whatever the mask, which pm.set_data may change
+    mean = np.zeros(array.shape[1:]) if params.pixel_mean is None else np.array(params.pixel_mean)
+    frames = np.where(seen, array, 0).astype(float, copy=False)
+    clip = {"frames": frames, "seen": seen, "mask": ~inside, "pixel_mean": mean}
+    with in_float64(), pm.Model(model=None) as graph:
+        declare(
+            Inputs(clip, model.theta.of(vars(params)), LabelPrior() if prior is None else prior)
+        )
+    return graph
+
+
+def for_em(model: Model, problem: Problem, theta: Theta) -> pm.Model:
+    """The graph of the centred series, which it borrows. Its parameters come with each point."""
+    series, shape = problem.series, problem.series.frame_shape
+    frames, seen = (x.T.reshape(-1, *shape) for x in (series.values, series.seen))
+    mask = ~problem.lattice.inside
+    clip = {"frames": frames, "seen": seen, "mask": mask, "pixel_mean": np.zeros(shape)}
+    with in_float64(), pm.Model(model=None) as graph:
+        given = Inputs(clip, theta, problem.prior, lambda name, _, dims: pm.Flat(name, dims=dims))
+        declaration(model)(given)
+    return graph

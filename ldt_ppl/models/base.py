@@ -1,0 +1,145 @@
+"""What every model says about itself. The steps, the schemes and prediction ask nothing else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from ldt_ppl.kernels import dynamics, predict, spectrum
+from ldt_ppl.kernels.dynamics import Paths
+from ldt_ppl.kernels.linalg import mean_outer
+from ldt_ppl.labels import potts
+from ldt_ppl.models.predictor import Fitted, Predictor
+from ldt_ppl.models.state import FLOOR, INITIAL_FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.params import DYNAMICS
+from ldt_ppl.runtime.memo import Memo
+from ldt_ppl.video.series import Series
+
+type Rng = np.random.Generator
+type Follow = Callable[[np.ndarray, Rng], Point]  # given flat labels, draws `with_labels`
+# Given new label probabilities: the state with them and with q(X) updated, and its statistics.
+type Update = Callable[[np.ndarray], tuple[State, Statistics]]
+
+HORIZON = 10  # frames
+SETTLING = 3  # rounds in which the parameters adapt to the starting labels before those move
+
+
+def nothing_follows(labels: np.ndarray, rng: Rng) -> Point:
+    return {}
+
+
+class Model(ABC):
+    name: ClassVar[str]
+    parameters: ClassVar[tuple[str, ...]]  # the optional fields of `Params` that it needs
+    latents: ClassVar[dict[str, tuple[str, ...]]]  # its unknowns, and their dims
+    theta: ClassVar[type[Theta]] = Theta
+    with_labels: ClassVar[tuple[str, ...]] = ()  # those that are drawn in one block with the labels
+    # The defaults of `fit`, chosen by measurement.
+    state_dim: ClassVar[int]  # at most half the number of frames
+    sweeps: ClassVar[int]  # in one Gibbs E-step, at least
+    tol: ClassVar[float] = 5e-4
+    strength: ClassVar[float] = 0.4  # as in `LabelPrior.from_video`
+
+    def floats_per_series(self, k: int, n: int, frames: int) -> float:
+        """The most that a fit holds in memory at once."""
+        return 2.5 * frames + 5 * k * n
+
+    @abstractmethod
+    def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
+        """First parameters and paths for these labels."""
+
+    def start_at(self, problem: Problem, theta: Theta, search: Callable[[], np.ndarray]) -> State:
+        """Labels and paths for these parameters. `search` finds labels from the video alone."""
+        k, n = theta.dynamics.initial_mean.shape
+        paths = Paths(np.zeros((k, problem.series.n_frames, n * ("states" in self.latents))))
+        state = State(theta, np.tile(problem.field.inside / k, (k, 1)), paths)
+        for _ in range(SETTLING if paths.mean.size else 1):
+            state = replace(state, probs=self.likeliest(problem, self.update(problem, state)[0]))
+        return state
+
+    @abstractmethod
+    def label_table(
+        self, series: Series, theta: Theta, point: Point, memo: Memo
+    ) -> tuple[np.ndarray, Follow]:
+        """(K, N) log-likelihoods given the unknowns in `point`, with `with_labels` integrated
+        out. `memo` belongs to one chain, and only ever saves work."""
+
+    def draw_states(
+        self, series: Series, theta: Theta, point: Point, memo: Memo, rng: Rng
+    ) -> Point:
+        """New values of the unknowns outside the labels' block."""
+        return {}
+
+    def point(self, problem: Problem, state: State) -> Point:
+        """Where a chain starts from `state`."""
+        paths = {"states": state.paths.mean} if state.paths.mean.size else {}
+        return {"labels": state.labels(problem.lattice), **paths}
+
+    def state_at(self, point: Point, state: State) -> State:
+        """The reverse of `point`."""
+        paths = Paths(point.get("states", state.paths.mean))
+        return State(state.theta, potts.one_hot(point["labels"], len(state.probs)), paths)
+
+    def path_log_prior(self, theta: Theta, paths: Paths) -> float:
+        return dynamics.log_density(theta.dynamics, paths.sums())
+
+    @abstractmethod
+    def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
+        """The Gibbs E-step's statistics."""
+
+    @abstractmethod
+    def mean_field(self, problem: Problem, state: State) -> tuple[np.ndarray, Update]:
+        """The (K, N) log-likelihoods, expected under `state.paths`, and the rest of the E-step."""
+
+    def update(self, problem: Problem, state: State) -> tuple[State, Statistics]:
+        """A mean-field E-step in which the labels stay."""
+        return self.mean_field(problem, state)[1](state.probs)
+
+    def likeliest(self, problem: Problem, state: State) -> np.ndarray:
+        """Each site's best layer, whatever its neighbours say, as ones and zeros."""
+        table = self.mean_field(problem, state)[0]
+        return potts.one_hot(table.argmax(axis=0), len(table)) * problem.field.inside
+
+    def maximize(self, problem: Problem, state: State, stats: Statistics) -> State:
+        """(36) and (74). An empty layer keeps its parameters, unless its path would explode."""
+        theta, fixed = state.theta, problem.fixed
+        occupied = stats.values > 1e-6
+        floors = (FLOOR * problem.state_variance, INITIAL_FLOOR * problem.state_variance)
+        new = dynamics.maximize(theta.dynamics, stats.paths, fixed, occupied, floors)
+        if not occupied.all() and not fixed & {*DYNAMICS}:
+            new = spectrum.stabilized(new, new.state_cov + new.initial_cov, among=~occupied)
+        noise_var = theta.noise_var.copy()
+        if "noise_var" not in fixed:
+            estimate = stats.squares[occupied] / stats.values[occupied]
+            noise_var[occupied] = np.maximum(estimate, FLOOR * problem.variance)
+        theta = replace(theta, dynamics=new, loadings=stats.loadings, noise_var=noise_var)
+        return replace(state, theta=theta)
+
+    def loading_spread(self, problem: Problem, state: State) -> np.ndarray:
+        """(K, n, n): the mean of c cᵀ over each layer."""
+        return mean_outer(problem.series.per_series(state.probs), state.theta.loadings)
+
+    def forecast_entropy(self, problem: Problem, state: State) -> np.ndarray:
+        """(K,): of a typical pixel's next frames, in nats a value and up to a constant. As in a
+        stabilised forecast, the variance stays below the layer's own."""
+        dyn, gram, series = (
+            state.theta.dynamics,
+            self.loading_spread(problem, state),
+            problem.series,
+        )
+        ahead = predict.propagate(dyn, dyn.initial_mean, 0 * dyn.state_cov, HORIZON).cov
+        own = state.probs @ series.per_pixel(series.energy) / (problem.values(state.probs) + 1)
+        variance = np.minimum(np.sum(gram[:, None] * ahead, axis=(2, 3)), own[:, None])
+        return np.log(variance + state.theta.noise_var[:, None]).mean(axis=1) / 2
+
+    def fitted(self, series: Series, theta: Theta, labels: np.ndarray, paths: Paths) -> Fitted:
+        """Each pixel's own model, in the layer that the flat `labels` give it."""
+        layers = series.per_series(labels)
+        loadings = theta.loadings[layers, np.arange(len(layers))]
+        return Fitted(theta, labels, loadings, np.ones(len(labels)))
+
+    @abstractmethod
+    def predictor(self, fitted: Fitted, series: Series) -> Predictor:
+        """The fitted model, given a clip: the one that it learned from, or any other."""

@@ -1,0 +1,145 @@
+"""The hierarchical LDT: each pixel draws a scale and loadings of its own, and both are integrated
+out while the labels move."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from ldt_ppl.kernels import basis, collapsed, layered, spectrum
+from ldt_ppl.kernels.collapsed import Collapsed
+from ldt_ppl.kernels.dynamics import Dynamics, Paths, average
+from ldt_ppl.kernels.linalg import floored
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.matching import renumber
+from ldt_ppl.models.base import Follow, Model, Rng, Update
+from ldt_ppl.models.predictor import Fitted, Predictor
+from ldt_ppl.models.principal import least_squares, principal_paths
+from ldt_ppl.models.shared import PATHS, SharedPredictor, draw_paths, with_paths
+from ldt_ppl.models.state import ABSENT, FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.params import DYNAMICS
+from ldt_ppl.runtime.memo import Memo
+from ldt_ppl.video.series import Series
+
+
+class Hierarchical(Model):
+    name, parameters = "hierarchical", ()
+    latents = {
+        "labels": ("row", "col"),
+        "states": PATHS,
+        "scales": ("row", "col"),
+        "loadings": ("row", "col", "channel", "state"),
+    }
+    with_labels = ("scales", "loadings")
+    state_dim, sweeps = 15, 2
+
+    def floats_per_series(self, k: int, n: int, frames: int) -> float:
+        return 2.5 * frames + (2 * k + 3) * n
+
+    def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
+        floor = FLOOR * problem.variance
+
+        def to_one_contrast(y: np.ndarray) -> np.ndarray:
+            variance = np.mean(y**2, axis=1)
+            weights = 1 / (variance + 0.1 * np.median(variance) + 1e-3 * variance.mean() + floor)
+            return y * np.sqrt(weights / weights.mean())[:, None]
+
+        x, noise_var = principal_paths(problem.series, labels, (k, n), floor, to_one_contrast)
+        return State(Theta(least_squares(x), noise_var, ABSENT), potts.one_hot(labels, k), Paths(x))
+
+    def start_at(self, problem: Problem, theta: Theta, search: Callable[[], np.ndarray]) -> State:
+        """These parameters know no pixels, so each region that the search finds gets the layer
+        with the nearest spectrum."""
+        labels, (k, n) = search(), theta.dynamics.initial_mean.shape
+        own, given = map(self._signature, (self.start(problem, labels, k, n).theta, theta))
+        order = linear_sum_assignment(np.sum((given[:, None] - own) ** 2, axis=-1))[1]
+        return replace(self.start(problem, renumber(labels, order), k, n), theta=theta)
+
+    def _signature(self, theta: Theta) -> np.ndarray:
+        eye = np.eye(theta.dynamics.transition.shape[-1]) + 0 * theta.dynamics.transition
+        power = spectrum.power(theta.dynamics, eye, np.linspace(0.02, 0.5, 25))
+        return np.log(power + theta.noise_var[:, None])
+
+    def label_table(
+        self, series: Series, theta: Theta, point: Point, memo: Memo
+    ) -> tuple[np.ndarray, Follow]:
+        pixels = Collapsed(series, Paths(point["states"]), theta.noise_var, theta.dof)
+
+        def follow(labels: np.ndarray, rng: Rng) -> Point:
+            return dict(zip(("scales", "loadings"), pixels.draw(labels, rng), strict=True))
+
+        return pixels.table, follow
+
+    def draw_states(
+        self, series: Series, theta: Theta, point: Point, memo: Memo, rng: Rng
+    ) -> Point:
+        labels, (k, n) = point["labels"].ravel(), theta.dynamics.initial_mean.shape
+        loadings = point["loadings"].reshape(len(series.count), n)
+        weights = potts.one_hot(labels, k) / point["scales"].ravel()
+        evidence, gram = layered.evidence(series, weights, [loadings] * k)
+        states, layers = draw_paths(theta, evidence, rng), collapsed.series_layers(series, labels)
+        sizes = np.bincount(layers + 1, minlength=k + 1)[1:]
+        bases = basis.draw_bases(theta.dynamics, states, gram, sizes, rng)
+        turned = collapsed.by_layer(loadings, layers, np.linalg.inv(bases))
+        return {"states": states @ bases.mT, "loadings": turned}
+
+    def point(self, problem: Problem, state: State) -> Point:
+        """The first step draws the scales and loadings afresh."""
+        shape = (*problem.series.frame_shape, state.paths.mean.shape[-1])
+        unset = {"scales": np.ones(shape[:2]), "loadings": np.zeros(shape)}
+        return super().point(problem, state) | unset
+
+    def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
+        k, n = theta.dynamics.initial_mean.shape
+        pixels, paths, squares = [], [], []
+        for point in draws:  # one at a time: the loadings are large
+            member, loadings = potts.one_hot(point["labels"], k), point["loadings"].reshape(-1, n)
+            inverse_scales, x = 1 / point["scales"].ravel(), Paths(point["states"])
+            sums = collapsed.pixel_sums(problem.series, member, inverse_scales, [loadings] * k)
+            pixels.append(sums)
+            paths.append(x.sums())
+            squares.append(sums.squares(x))
+        sums = average(pixels)
+        return Statistics(average(paths), np.mean(squares, axis=0), sums.values, own=sums)
+
+    def mean_field(self, problem: Problem, state: State) -> tuple[np.ndarray, Update]:
+        pixels = Collapsed(problem.series, state.paths, state.theta.noise_var, state.theta.dof)
+
+        def update(probs: np.ndarray) -> tuple[State, Statistics]:
+            sums = pixels.expected_sums(probs)
+            new = with_paths(state, probs, sums.evidence)
+            return new, Statistics(new.paths.sums(), sums.squares(new.paths), sums.values, own=sums)
+
+        return pixels.table, update
+
+    def maximize(self, problem: Problem, state: State, stats: Statistics) -> State:
+        """Then PX-EM's change of basis and of scale, applied to the parameters and the states."""
+        state = super().maximize(problem, state, stats)
+        if problem.fixed & {*DYNAMICS, "noise_var"}:
+            return state
+        turn, alpha = collapsed.expansion(stats.own)
+        a, q, mu, s = state.theta.dynamics.in_basis(turn).arrays()
+        q, s = (floored(cov, FLOOR * problem.state_variance) for cov in (q, s))
+        noise_var = np.maximum(alpha * state.theta.noise_var, FLOOR * problem.variance)
+        theta = replace(state.theta, dynamics=Dynamics(a, q, mu, s), noise_var=noise_var)
+        entropy = state.entropy + problem.series.n_frames * np.linalg.slogdet(turn)[1].sum()
+        return replace(state, theta=theta, paths=state.paths.in_basis(turn), entropy=entropy)
+
+    def loading_spread(self, problem: Problem, state: State) -> np.ndarray:
+        return np.eye(state.paths.mean.shape[-1])[None]
+
+    def fitted(self, series: Series, theta: Theta, labels: np.ndarray, paths: Paths) -> Fitted:
+        pixels = Collapsed(series, paths, theta.noise_var, theta.dof)
+        layers = series.per_series(labels)
+        loadings = np.zeros((len(layers), paths.mean.shape[-1]))
+        for j in range(len(paths.mean)):
+            loadings[layers == j] = pixels.mean_loadings(j)[layers == j]
+        scales = pixels.rate[labels, np.arange(len(labels))] / pixels.shape
+        return Fitted(theta, labels, loadings, scales)
+
+    def predictor(self, fitted: Fitted, series: Series) -> Predictor:
+        return SharedPredictor(fitted, series)
+
+
+MODEL = Hierarchical()

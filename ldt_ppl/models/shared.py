@@ -1,0 +1,73 @@
+"""What the models in which a layer's pixels share one state path have in common."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ldt_ppl.kernels import chain, layered, predict, spectrum
+from ldt_ppl.kernels.dynamics import simulate
+from ldt_ppl.kernels.linalg import floored, outer
+from ldt_ppl.models.predictor import Fitted, Moments, Predictor, Values, starting_at
+from ldt_ppl.models.state import State, Theta
+from ldt_ppl.video.series import Series
+
+PATHS = ("layer", "time", "state")
+
+
+def given(theta: Theta, evidence: chain.Evidence) -> chain.Conditional:
+    return chain.condition(theta.dynamics, evidence.over(theta.noise_var))
+
+
+def draw_paths(theta: Theta, evidence: chain.Evidence, rng: np.random.Generator) -> np.ndarray:
+    return chain.sample(given(theta, evidence), rng.standard_normal(evidence.shift.shape))
+
+
+def with_paths(state: State, probs: np.ndarray, evidence: chain.Evidence) -> State:
+    paths = given(state.theta, evidence)
+    return replace(state, probs=probs, paths=chain.moments(paths), entropy=chain.entropy(paths))
+
+
+class SharedPredictor(Predictor):
+    def __init__(self, fitted: Fitted, series: Series) -> None:
+        super().__init__(fitted, series)
+        self.paths = paths = chain.moments(given(self.theta, self._evidence(series)))
+        self.last = paths.mean[:, -1], np.asarray(paths.cov)[:, -1]
+        self.spread = paths.second[:, series.present].mean(axis=1)
+
+    def _evidence(self, series: Series) -> chain.Evidence:
+        loadings = [self.loadings] * len(self.member)
+        return layered.evidence(series, self.member / self.scales, loadings)[0]
+
+    def signal(self, ahead: int) -> Iterator[Moments]:
+        """Thousands of pixels pin the states, so most of the variance is that of the loadings:
+        a regression's, with the layer's own spread of loadings as its prior."""
+        dynamics = spectrum.stabilized(self.theta.dynamics, self.spread)
+        paths = predict.propagate(dynamics, *self.last, ahead) if ahead else self.paths
+        assert paths.cov is not None
+        gram = self.loading_spread()
+        prior = np.linalg.inv(floored(gram, 1e-12 * self.theta.noise_var / self.spread.max((1, 2))))
+        for j, _, rows in self.blocks():
+            c, r = self.loadings[rows], self.theta.noise_var[j]
+            grams = self.series.own_grams(rows, self.paths.second[j])
+            unsure = np.linalg.pinv(grams + r * prior[j], hermitian=True)
+            variance = np.tensordot(unsure, paths.second[j], ((1, 2), (1, 2)))
+            variance *= self.noise_var[rows, None]
+            variance += np.tensordot(outer(c, c), paths.cov[j], ((1, 2), (1, 2)))
+            yield rows, c @ paths.mean[j].T, variance
+
+    def log_predictive(self, following: Series) -> np.ndarray:
+        evidence = self._evidence(following).over(self.theta.noise_var)
+        result = predict.log_normalizers(self.theta.dynamics, *self.last, evidence)
+        for j, _, rows in self.blocks():
+            r = self.noise_var[rows]
+            squares = (1 / r) @ following.values[rows] ** 2
+            result[j] -= 0.5 * (squares + np.log(2 * np.pi * r) @ following.seen[rows])
+        return result
+
+    def simulate(self, frames: int, rng: np.random.Generator) -> Iterator[Values]:
+        k, n = self.spread.shape[:2]
+        dynamics = starting_at(self.last[0], self.sustained())
+        x = simulate(dynamics, rng.standard_normal((k, frames, n)))
+        for j, _, rows in self.blocks():
+            yield rows, self.loadings[rows] @ x[j].T

@@ -1,0 +1,104 @@
+"""What a model's methods take and return: the data, the parameters and the unknowns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ldt_ppl.kernels.dynamics import Dynamics, Paths, PathSums
+from ldt_ppl.labels import potts
+from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.params import DIMS, DYNAMICS, Params
+from ldt_ppl.video.footage import Footage
+from ldt_ppl.video.grid import Lattice
+from ldt_ppl.video.series import Series
+
+type Point = dict[str, np.ndarray]  # values by name, in the shapes that they have in the graph
+
+ABSENT = np.empty(0)  # stands for a parameter that a model, or a graph, does not have
+# Floors, as shares of the video's variance for r, and of the states' for Q and S. Still or
+# saturated regions would drive r and Q to zero, and one video says nothing of S.
+FLOOR = 1e-6
+INITIAL_FLOOR = 1e-2
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What stays the same during EM."""
+
+    series: Series
+    lattice: Lattice
+    prior: LabelPrior
+    field: potts.Field
+    variance: float
+    fixed: frozenset[str] = frozenset()
+    state_variance: float = 1.0
+
+    @classmethod
+    def of(cls, footage: Footage, lattice: Lattice, prior: LabelPrior, n_layers: int) -> Self:
+        series = Series.from_video(footage.video, footage.pixel_mean, footage.seen())
+        field = potts.make_field(*prior_arrays(prior, n_layers, lattice.inside.shape), lattice)
+        return cls(series, lattice, prior, field, footage.variance)
+
+    def values(self, probs: np.ndarray) -> np.ndarray:
+        """(K,): the expected number of observed values in each layer."""
+        return probs @ self.series.per_pixel(self.series.count)
+
+
+@dataclass(frozen=True)
+class Theta:
+    """`Params` in the kernels' layout: the one form of the parameters inside the package."""
+
+    dynamics: Dynamics
+    noise_var: np.ndarray
+    loadings: np.ndarray  # (K, M, n)
+    dof: float = Params.dof
+    dims: ClassVar = DIMS
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From values under the names of the fields of `Params`."""
+
+        def array(name: str) -> np.ndarray:
+            given = values.get(name)
+            return ABSENT if given is None else np.require(given, float, ["C", "W", "E"])
+
+        c = array("loadings")
+        return cls(
+            Dynamics(*map(array, DYNAMICS)),
+            array("noise_var"),
+            c.reshape(len(c), -1, c.shape[-1]) if c.size else c,
+            float(values.get("dof", Params.dof)),
+        )
+
+    def arrays(self, frame_shape: tuple[int, ...]) -> Point:
+        """The estimated fields of `Params`, by name."""
+        arrays = dict(zip(DYNAMICS, self.dynamics.arrays(), strict=True), noise_var=self.noise_var)
+        if self.loadings.size:
+            arrays["loadings"] = self.loadings.reshape(len(self.loadings), *frame_shape, -1)
+        return arrays
+
+
+@dataclass(frozen=True)
+class State:
+    """Everything that EM carries from one iteration to the next."""
+
+    theta: Theta
+    probs: np.ndarray  # (K, N): q(z), or the last draw of the labels as ones and zeros
+    paths: Paths  # q(X), or the last draw. Where layers share no path, it has no width
+    entropy: float = 0.0  # of q(X)
+
+    def labels(self, lattice: Lattice) -> np.ndarray:
+        likeliest = self.probs.argmax(axis=0).reshape(lattice.inside.shape)
+        return np.where(lattice.inside, likeliest, -1).astype(np.int8)
+
+
+class Statistics(NamedTuple):
+    """What an E-step hands to the M-step, for each layer."""
+
+    paths: PathSums
+    squares: np.ndarray  # expected sum of squared residuals, at `loadings`
+    values: np.ndarray  # expected number of observed values
+    loadings: np.ndarray = ABSENT  # already at their maximum, unless they are fixed
+    own: Any = None  # whatever else the model's own M-step needs

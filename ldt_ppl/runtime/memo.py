@@ -1,0 +1,17 @@
+"""Repeat work only when one of its inputs has changed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+class Memo:
+    """Keeps the last result under each name, for as long as its inputs are the same objects."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[Sequence[Any], Any]] = {}
+
+    def __call__[R](self, name: str, inputs: Sequence[Any], compute: Callable[[], R]) -> R:
+        kept = self._kept.get(name)
+        if kept is None or any(a is not b for a, b in zip(kept[0], inputs, strict=True)):
+            kept = self._kept[name] = (inputs, compute())
+        return kept[1]
