@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import h5py
@@ -11,6 +11,7 @@ from cases import quick_fit
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import FitFileError, MissingFileError, OutputError
+from ldt_ppl.files.fitfile import FIT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -47,6 +48,17 @@ def test_unusual_fits_round_trip(scene, tmp_path, options):
     assert_same(ldt.load(tmp_path / "fit.nc"), fit)
 
 
+def test_where_the_frames_came_from_round_trips(tmp_path):
+    fit = ldt.load(FIXTURES / "fit-v1-hierarchical.nc")
+    source = {"source_shape": (60, 80), "source_dtype": "uint16", "fps": 12.5, "first_frame": 7}
+    source |= {"frame_step": 2, "source_frames": 1000}
+    video = fit.video.assign_attrs(source).assign_coords(frame=("time", 7 + 2 * np.arange(10)))
+    replace(fit, video=video).save(tmp_path / "fit.nc")
+    loaded = ldt.load(tmp_path / "fit.nc")
+    assert loaded.video.attrs == source
+    assert_same(loaded, replace(fit, video=video))
+
+
 @pytest.mark.parametrize("name", ["fit-v1-hierarchical.nc", "fit-v1-aldt.nc"])
 def test_files_of_every_released_format_open_whole(name):
     fit = ldt.load(FIXTURES / name)
@@ -75,8 +87,8 @@ def test_damaged_foreign_newer_and_missing_files(tmp_path):
             ldt.load(path)
     path.write_bytes(whole)
     with h5py.File(path, "r+") as stored:
-        stored.attrs["format_version"] = 2
-    with pytest.raises(FitFileError, match="version 2.*Upgrade"):
+        stored.attrs["format_version"] = FIT.version + 1
+    with pytest.raises(FitFileError, match=f"version {FIT.version + 1}.*Upgrade"):
         ldt.load(path)
 
 
@@ -86,10 +98,10 @@ def test_saving_into_a_missing_folder_says_so(tmp_path):
 
 
 KILLED_WHILE_SAVING = """
-import os, sys, h5py
+import os, sys
 from ldt_ppl.files.fitfile import read_fit, write_fit
 fit = read_fit(sys.argv[1])
-h5py.Dataset.__setitem__ = lambda *args: os.kill(os.getpid(), 9)
+os.fsync = lambda *args: os.kill(os.getpid(), 9)
 write_fit(fit, sys.argv[1])
 """
 

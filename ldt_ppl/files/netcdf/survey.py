@@ -1,0 +1,85 @@
+"""Look an HDF5 file over before its values are read.
+
+HDF5 has no checksum on its strings or on its index of chunks. Damage to the first can make it loop
+for ever, and damage to the second makes it fill in values in silence. So a file that nothing
+vouches for is first surveyed by another process, which runs this module alone.
+"""
+
+import faulthandler
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import BinaryIO
+
+import h5py
+
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # so it has no values
+PATIENCE = 5.0  # seconds for the description of one array, which takes about a millisecond
+
+
+def stated_length(file: BinaryIO) -> int:
+    """Where the file's header says that its HDF5 content ends."""
+    file.seek(0)
+    header = file.read(56)
+    at = {b"\0": 40, b"\1": 44}.get(header[8:9], 28)  # by the version of the superblock
+    return int.from_bytes(header[at : at + 8], "little")
+
+
+def _visit(file: BinaryIO, look: Callable[[h5py.HLObject], object]) -> list:
+    """What `look` returns for each group and array."""
+    with h5py.File(file) as root:
+        found = [look(root)]
+        root.visititems(lambda _, item: found.append(look(item)))
+    return found
+
+
+def claimed_bytes(file: BinaryIO) -> int:
+    """The size of all arrays once they are read."""
+    return sum(_visit(file, lambda item: getattr(item, "nbytes", 0)))
+
+
+def holds_all_values(file: BinaryIO) -> bool:
+    """Whether every array is stored in full, where and how its description says."""
+    return all(_visit(file, _is_stored))
+
+
+def _is_stored(item: h5py.HLObject) -> bool:
+    if not isinstance(item, h5py.Dataset) or not item.size:
+        return True
+    if BARE_DIMENSION in str(item.attrs.get("NAME")):
+        return True
+    if item.chunks is None:
+        return item.id.get_storage_size() > 0
+    chunks: list[h5py.h5d.StoreInfo] = []
+    item.id.chunk_iter(chunks.append)
+    for chunk in chunks:  # looked up as a read would, which takes another way through the index
+        if item.id.read_direct_chunk(chunk.chunk_offset)[0]:  # a filter is marked as skipped
+            return False
+    inside = {c.chunk_offset for c in chunks if all(map(int.__lt__, c.chunk_offset, item.shape))}
+    wanted = math.prod(-(-n // step) for n, step in zip(item.shape, item.chunks, strict=True))
+    return len(inside) == len({chunk.byte_offset for chunk in chunks}) == wanted
+
+
+def survives_survey(file: BinaryIO) -> bool:
+    """Whether HDF5 gets through the file's descriptions without a crash, a hang or an error."""
+    command = [sys.executable, "-P", __file__, str(PATIENCE), file.name]
+    found_here = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    return subprocess.run(command, capture_output=True, env=os.environ | found_here).returncode == 0
+
+
+def _survey(item: h5py.HLObject) -> None:
+    faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)  # needs no GIL
+    dict(item.attrs)
+    if isinstance(item, h5py.Dataset):
+        if item.chunks:
+            item.id.chunk_iter(lambda _: None)
+        if item.dtype.hasobject:
+            item[()]
+
+
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)
+    with open(sys.argv[2], "rb") as surveyed:
+        _visit(surveyed, _survey)
