@@ -21,5 +21,7 @@ from .graphs.hierarchical_graph import HierarchicalVideo as HierarchicalVideo
 from .graphs.hierarchical_graph import hierarchical_model as hierarchical_model
 from .graphs.ldt_graph import LayeredVideo as LayeredVideo
 from .graphs.ldt_graph import ldt_model as ldt_model
+from .graphs.local_graph import LocalVideo as LocalVideo
+from .graphs.local_graph import local_model as local_model
 from .labels.prior import LabelPrior as LabelPrior
 from .params import Params as Params

@@ -9,6 +9,7 @@ import xarray as xr
 
 from ldt_ppl.checks import MAX_LAYERS, finite_array, positive_number
 from ldt_ppl.errors import InputError
+from ldt_ppl.video.grid import OPENING, STENCIL
 
 DIMS = {
     "transition": ("layer", "state", "state_bis"),
@@ -17,10 +18,19 @@ DIMS = {
     "initial_cov": ("layer", "state", "state_bis"),
     "loadings": ("layer", "row", "col", "channel", "state"),
     "noise_var": ("layer",),
+    "local_terms": ("layer", "channel", "offset"),
+    "opening_var": ("layer", "age"),
+    "channel_var": ("layer", "channel"),
+    "color_mix": ("channel", "channel_bis"),
     "pixel_mean": ("row", "col", "channel"),
 }
 DYNAMICS = ("transition", "state_cov", "initial_mean", "initial_cov")
-OPTIONAL = ("loadings", "pixel_mean")
+OF_COLOR = ("channel_var", "color_mix")
+OF_SOME_MODELS = ("loadings", "local_terms", "opening_var", *OF_COLOR)
+OPTIONAL = (*OF_SOME_MODELS, "pixel_mean")
+_OFFSETS = {
+    name: ("offset", x) for name, x in zip(("lag", "down", "right"), STENCIL.T, strict=True)
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -33,10 +43,21 @@ class Params:
         state_cov: Q, the covariance of the state noise, (layer, state, state_bis).
         initial_mean: μ, (layer, state).
         initial_cov: S, (layer, state, state_bis).
-        loadings: C, (layer, row, col[, channel], state). None for the hierarchical model.
+        loadings: C, (layer, row, col[, channel], state). Only the LDT and the ALDT have them.
         noise_var: r, (layer,).
         pixel_mean: (row, col[, channel]). None means zero.
         dof: ν of the hierarchical model's pixel scales. It is never estimated.
+        local_terms: θ of the local model, (layer[, channel], offset). The coordinates `lag`, `down`
+            and `right` say which earlier value each one weights.
+        opening_var: the local model's factors on the variance of a clip's first two frames, which
+            have less to be predicted from, (layer, age). None means 1.
+        channel_var: in colour, the local model's factor on each mixed channel's variance,
+            (layer, channel). None means 1.
+        color_mix: in colour, the unit lower triangular matrix that mixes the local model's
+            channels, (channel, channel_bis). None means the identity.
+
+    Example:
+        >>> quieter = dataclasses.replace(fit.params, noise_var=fit.params.noise_var / 4)
     """
 
     transition: Any
@@ -47,22 +68,31 @@ class Params:
     noise_var: Any
     pixel_mean: Any = None
     dof: float = 4.0
+    local_terms: Any = None
+    opening_var: Any = None
+    channel_var: Any = None
+    color_mix: Any = None
 
     def __post_init__(self) -> None:
-        sizes: dict[str, int] = {}
+        sizes = {"offset": len(STENCIL), "age": OPENING}
         for name, all_dims in DIMS.items():
             if getattr(self, name) is None and name in OPTIONAL:
                 continue
             array = finite_array(getattr(self, name), name, all_dims)
-            grey = "channel" in all_dims and array.ndim < len(all_dims)
+            grey = "channel" in all_dims and name not in OF_COLOR and array.ndim < len(all_dims)
             dims = [dim for dim in all_dims if not (grey and dim == "channel")]
             _check_shape(name, array.shape, dims, sizes)
+            if name.endswith("_var") and (array <= 0).any():
+                raise InputError(f"{name} is not positive. Give each layer a variance above 0.")
             if name.endswith("_cov"):
                 _check_covariance(name, array)
-            object.__setattr__(self, name, xr.DataArray(array, dims=dims, name=name))
+            coords = _OFFSETS if "offset" in dims else None
+            object.__setattr__(self, name, xr.DataArray(array, coords, dims, name))
         object.__setattr__(self, "dof", positive_number(self.dof, "dof"))
-        if (self.noise_var <= 0).any():
-            raise InputError("noise_var is not positive. Give each layer a variance above 0.")
+        if (mix := self.color_mix) is not None and (np.triu(mix) != np.eye(len(mix))).any():
+            raise InputError(
+                "color_mix is not triangular. Give it a diagonal of 1 and 0 above that."
+            )
         if self.n_layers > MAX_LAYERS:
             raise InputError(f"Params has {self.n_layers} layers. Use at most {MAX_LAYERS}.")
 
@@ -77,7 +107,7 @@ class Params:
     @property
     def spectral_radius(self) -> xr.DataArray:
         """The largest modulus among each layer's eigenvalues of A. Above 1, paths explode."""
-        radius = np.abs(np.linalg.eigvals(self.transition.values)).max(axis=1)
+        radius = np.abs(np.linalg.eigvals(self.transition.values)).max(axis=1, initial=0)
         return xr.DataArray(radius, dims="layer", name="spectral_radius")
 
     def __repr__(self) -> str:
@@ -103,19 +133,26 @@ def check_params(params: Params, frame_shape: tuple[int, ...], needed: Collectio
     """Raise unless `params` suit frames of this shape, and a model that has the `needed` fields."""
     if not isinstance(params, Params):
         raise InputError(f"params is a {type(params).__name__}. Pass a Params, such as fit.params.")
-    for name in OPTIONAL[:-1]:
-        if name in needed and getattr(params, name) is None:
+    for name in OF_SOME_MODELS:
+        if name in needed and name in ("loadings", "local_terms") and getattr(params, name) is None:
             raise InputError(f"These Params have no {name}. Add them, or use their own model.")
         if name not in needed and getattr(params, name) is not None:
             raise InputError(
                 f"These Params have {name}, which are no parameter of this model. "
                 f"Pass {name}=None, or use their own model."
             )
-    for name, part in (("loadings", slice(1, -1)), ("pixel_mean", slice(None))):
-        array = getattr(params, name)
-        if array is not None and array.shape[part] != frame_shape:
+    if params.local_terms is None and not params.state_dim:
+        raise InputError("These Params have no states, which only the local model can do without.")
+    frame = dict(zip(("row", "col", "channel"), frame_shape, strict=False))
+    for name in OPTIONAL:
+        if (array := getattr(params, name)) is None:
+            continue
+        if any(
+            array.sizes.get(dim) != frame.get(dim)
+            for dim in {"row", "col", "channel"} & {*DIMS[name]}
+        ):
             raise InputError(
-                f"{name} is for frames of shape {array.shape[part]}, but the video's are "
+                f"{name} has the sizes {dict(array.sizes)}, but the video's frames are "
                 f"{frame_shape}. Use parameters and a video of the same size and colour."
             )
 
@@ -125,14 +162,14 @@ def _check_shape(name: str, shape: tuple[int, ...], dims: list[str], sizes: dict
     names = [dim.removesuffix("_bis") for dim in dims]
     wanted = ", ".join(f"{dim}={sizes[dim]}" if dim in sizes else dim for dim in names)
     if len(shape) != len(names) or any(
-        size == 0 or sizes.setdefault(dim, size) != size
+        (size == 0 and dim != "state") or sizes.setdefault(dim, size) != size
         for dim, size in zip(names, shape, strict=True)
     ):
         raise InputError(f"{name} has shape {shape}. Pass an array of shape ({wanted}).")
 
 
 def _check_covariance(name: str, matrices: np.ndarray) -> None:
-    for layer, matrix in enumerate(matrices):
+    for layer, matrix in enumerate(matrices if matrices.size else ()):
         symmetric = np.abs(matrix - matrix.T).max() <= 1e-6 * np.abs(matrix).max()
         if not symmetric or np.linalg.eigvalsh(matrix)[0] <= 0:
             raise InputError(

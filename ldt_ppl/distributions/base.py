@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -83,3 +85,22 @@ def make_variable(
         raise InputError(f"{op.name} takes no {', '.join(options)}. Leave it out.")
     next_rng, variable = op(signature=signature)(*inputs, rng=rng, return_next_rng=True)
     return (next_rng, variable) if with_rng else variable
+
+
+def parameters_of(rv: Tensor) -> dict[str, Tensor]:
+    """The inputs of one of our variables, looking through the view of any Deterministic."""
+
+    def origin(variable: Tensor) -> Tensor:
+        while variable.owner and isinstance(variable.owner.op, ViewOp):
+            variable = variable.owner.inputs[0]
+        return variable
+
+    op = rv.owner.op
+    return dict(zip(op.parameters, map(origin, op.dist_params(rv.owner)), strict=False))
+
+
+def value_of(value: Tensor) -> np.ndarray:
+    """The present value of an array, a constant, data or a function of those."""
+    if isinstance(value, SharedVariable):
+        return value.get_value(borrow=True)
+    return np.asarray(value.eval(mode="FAST_COMPILE") if isinstance(value, Variable) else value)

@@ -44,7 +44,15 @@ class Video(Continuous):
             if not present.all():
                 kwargs["seen"] = present if given is None else given & present
                 observed[~present] = 0.0
+        labels = args[0] if args else kwargs.get("labels")
+        if observed is not None and "gaps" not in kwargs:
+            kwargs |= cls.unknowns(name, labels, kwargs.get("seen"))
         return super().__new__(cls, name, *args, observed=observed, **kwargs)
+
+    @classmethod
+    def unknowns(cls, name: str, labels: Tensor, seen: Tensor) -> dict[str, Tensor]:
+        """Declare the free variables that missing values call for; return them as arguments."""
+        return {}
 
 
 def make_video(

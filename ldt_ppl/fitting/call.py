@@ -32,7 +32,7 @@ def fit(
     *,
     model: str | None = None,
     inference: str | None = None,
-    state_dim: int | None = None,
+    state_dim: int | Literal["auto"] | None = None,
     label_prior: LabelPrior | None = None,
     label_update: str = "site",
     mask: Any = None,
@@ -54,10 +54,11 @@ def fit(
         video: (time, row, col[, channel]), of any real dtype. NaN or masked values are missing.
             A DataArray may have these dims in any order. It is never changed or resized.
         n_layers: how many layers, or "auto" to choose from 1 to 6; see `Fit.criterion`.
-        model: "hierarchical" (the default), "ldt" or "aldt".
+        model: "hierarchical" (the default), "local", "ldt" or "aldt".
         inference: "gibbs" (the default) or "variational".
-        state_dim: the dimension of a layer's state. The default depends on the model, and is at
-            most half the number of frames.
+        state_dim: the dimension of a layer's state, or "auto" to choose it on held-out frames.
+            That is the local model's default, and it alone takes 0. The others' default is at most
+            half the number of frames.
         label_prior: by default, per-edge couplings like those of `LabelPrior.from_video`.
         label_update: "site", or "cluster" to add Swendsen-Wang sweeps to Gibbs.
         mask: (row, col), True for pixels to leave out. Their label is -1.

@@ -52,14 +52,16 @@ def compare(
 ) -> Comparison:
     """Fit each pair to all but the last frames, from the same labels, and score it on the rest.
 
-    The table's columns are `score` (held-out nats per value), `seconds` (without the shared
-    start; a model's first use ever includes compiling it), `ess_per_second` (of the data's
+    The table's columns are `score` (held-out nats per value), `baseline` (the same for each
+    pixel's mean and sd), `seconds` (without the shared start;
+    a model's first use ever includes compiling it), `ess_per_second` (of the data's
     log-likelihood in the last E-step; NaN without chains), `converged`, `agreement` (mean Rand
     index with the other fits) and, given `true_labels`, `rand_index`.
 
     Args:
         pairs: (model, scheme) tuples. A scheme is "gibbs", "cluster" (Gibbs with cluster updates)
-            or "variational". By default, all three models by Gibbs and by mean field.
+            or "variational". By default, the hierarchical model, the LDT and the ALDT by
+            Gibbs and by mean field.
         holdout: how many frames to hold out; by default a tenth.
         init: a label image to start from, in place of the search's.
         options: other keywords of `fit`.
@@ -91,10 +93,13 @@ def compare(
             footage.video, k, model=model, **_SCHEMES[scheme], **options
         )
         seconds = time.perf_counter() - began
-        score = result.score(frames[-held:]).attrs["nats_per_value"]
-        rows.append((score, seconds, _ess_per_second(result), result.converged))
+        scored = result.score(frames[-held:]).attrs
+        scores = scored["nats_per_value"], scored["baseline_nats_per_value"]
+        rows.append((*scores, seconds, _ess_per_second(result), result.converged))
     index = pd.MultiIndex.from_tuples(chosen, names=["model", "scheme"])
-    table = pd.DataFrame(rows, index, ["score", "seconds", "ess_per_second", "converged"])
+    table = pd.DataFrame(
+        rows, index, ["score", "baseline", "seconds", "ess_per_second", "converged"]
+    )
     table["agreement"] = [_agreement(one, list(fits.values())) for one in fits.values()]
     if truth is not None:
         table["rand_index"] = [diagnostics.rand_index(one.labels, truth) for one in fits.values()]
@@ -149,6 +154,9 @@ def _figure(table: pd.DataFrame, fits: dict[tuple[str, str], Fit]) -> Figure:
         ax.set(xlabel=labels[column], ylim=(len(names) - 0.5, -0.5))
         ax.grid(axis="y")
         ax.locator_params(axis="x", nbins=3)
+        if column == "score":
+            ax.axvline(table["baseline"].iloc[0], color="0.5", linestyle="--")
+            ax.set_title("dashed: each pixel's mean and sd", fontsize="small")
         if column == "rand_index":
             ax.set_xlim(min(table[column].min(), 0.9) - 0.02, 1.01)
     return figure

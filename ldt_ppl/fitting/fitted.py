@@ -30,7 +30,8 @@ class Fit(Result):
             `bound` (variational), the last one's `standard_error`, the share of
             `labels_changed`, `noise_var`, and the `drift` that is compared with `tol`.
         converged: whether EM stopped by its rule.
-        states: (layer, time, state), one path that goes with `params`; None for the ALDT.
+        states: (layer, time, state), one path that goes with `params`; None for the ALDT,
+            and with a state dimension of 0.
         criterion: with n_layers="auto", its value for each candidate; the lowest won.
         video: a copy of the fitted video.
         model, inference, n_layers: as passed to `fit`, or as chosen.
@@ -54,11 +55,12 @@ class Fit(Result):
         return prediction.predictions(self, 0, prob)
 
     def score(self, next_frames: Any) -> xr.DataArray:
-        """(time, layer): the log density of each following frame given all earlier ones, with
-        labels, loadings and scales fixed at their estimates.
+        """(time, layer): the log density of each following frame given all earlier ones, with the
+        labels fixed and the uncertainty of each pixel's own parameters counted approximately.
 
-        The total per observed value, `.attrs["nats_per_value"]`, compares fits of one video. It
-        measures prediction, not segmentation.
+        The total per observed value, `.attrs["nats_per_value"]`, compares fits of one video, and
+        `.attrs["baseline_nats_per_value"]` is the same for each pixel's mean and sd. They measure
+        prediction, not segmentation.
         """
         return prediction.score(self, next_frames)
 

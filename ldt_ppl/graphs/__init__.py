@@ -5,8 +5,8 @@ from ldt_ppl.distributions.labels import Potts
 from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
 from ldt_ppl.distributions.states import PixelStates, StatePaths
 from ldt_ppl.runtime.hooks import join_pymc
-from ldt_ppl.steps.methods import FFBS, MRF
+from ldt_ppl.steps.methods import FFBS, MRF, GapSweep
 
 __all__ = ["FFBS", "MRF", "PixelLoadings", "PixelScales", "PixelStates", "Potts", "StatePaths"]
 
-join_pymc([FFBS, MRF])
+join_pymc([FFBS, MRF, GapSweep])

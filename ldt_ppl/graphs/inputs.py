@@ -35,7 +35,7 @@ class Inputs:
         self.video_dims = video = VIDEO_DIMS[: len(shape)]
         self.site_dims = sites = VIDEO_DIMS[3 - clip["mask"].ndim : 3]
         weights, _ = prior_arrays(prior, len(theta.noise_var), clip["mask"].shape)
-        estimated = theta.arrays(shape[1:])
+        estimated = {name: x for name, x in theta.arrays(shape[1:]).items() if x.size}
         dims = {"frames": video, "seen": video, "mask": sites, "weights": ("layer",)}
         dims["coupling"] = ("direction", *sites) if np.ndim(prior.coupling) else ()
         dims |= {

@@ -13,6 +13,7 @@ from ldt_ppl.inference.schemes import Scheme
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.labels.couplings import edge_couplings
 from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.models.backtest import choose_state_dim
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.state import Problem
 from ldt_ppl.params import Params
@@ -46,7 +47,9 @@ def solve(
     if plan.params and "pixel_mean" in plan.fixed:
         given = plan.params.pixel_mean
         mean = np.zeros(footage.frame_shape) if given is None else given.values
-        footage = replace(footage, pixel_mean=mean)
+    else:
+        mean = model.pixel_mean(footage)
+    footage = replace(footage, pixel_mean=mean)
     problem = replace(Problem.of(footage, Lattice(footage.inside), prior, k), fixed=plan.fixed)
     theta = None if plan.params is None else model.theta.of(vars(plan.params))
     if labels is None:
@@ -55,10 +58,13 @@ def solve(
             problem, theta, lambda: find_labels(footage, k, search_rng, executor)[0]
         )
     else:
-        state = model.start(problem, labels, k, plan.state_dim)
+        n = plan.state_dim
+        state = model.start(
+            problem, labels, k, choose_state_dim(model, problem, labels, k) if n is None else n
+        )
         paths = state.paths if plan.states is None else Paths(plan.states)
         state = replace(state, theta=theta or state.theta, paths=paths)
-    problem, state = em.settle(model, problem, state, learn=theta is None)
+    problem, state = model.settle(problem, state, learn=theta is None)
     state, history, idata = em.run(
         scheme(model, problem, state, label_update), state, limits, em_rng, report
     )

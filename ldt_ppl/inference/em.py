@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ldt_ppl.inference.schemes import Scheme
-from ldt_ppl.models.base import SETTLING, Model
+from ldt_ppl.models.base import Model
 from ldt_ppl.models.state import Problem, State
 from ldt_ppl.runtime.progress import Report
 
@@ -22,20 +22,6 @@ class Limits(NamedTuple):
     tol: float
     draws: int
     chains: int
-
-
-def settle(model: Model, problem: Problem, state: State, learn: bool) -> tuple[Problem, State]:
-    """Set the floors of Q and S by the scale of the states. Let those, and the parameters if they
-    are to `learn`, adapt to the labels. Then label any site that has no label yet."""
-    covs = state.theta.dynamics.state_cov + state.theta.dynamics.initial_cov
-    scale = np.einsum("kaa->k", covs).max() / max(2 * covs.shape[-1], 1)
-    problem = replace(problem, state_variance=float(scale))
-    for _ in range(SETTLING if learn or state.paths.mean.size else 0):
-        state, stats = model.update(problem, state)
-        state = model.maximize(problem, state, stats) if learn else state
-    if (blank := problem.field.inside & ~state.probs.any(axis=0)).any():
-        state = replace(state, probs=np.where(blank, model.likeliest(problem, state), state.probs))
-    return problem, state
 
 
 def outlook(model: Model, problem: Problem, state: State) -> tuple[np.ndarray, np.ndarray]:

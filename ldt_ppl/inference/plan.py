@@ -11,7 +11,7 @@ from ldt_ppl.errors import InputError
 from ldt_ppl.inference.em import Limits
 from ldt_ppl.labels.prior import LabelPrior, prior_arrays
 from ldt_ppl.models.base import Model
-from ldt_ppl.params import FIELDS, OPTIONAL, Params, check_params
+from ldt_ppl.params import FIELDS, OF_SOME_MODELS, Params, check_params
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.search.restarts import AUTO_LAYERS
@@ -23,7 +23,7 @@ class Plan:
     """What to fit, and whatever the caller gave to start from."""
 
     n_layers: int | None  # None is "auto"
-    state_dim: int
+    state_dim: int | None  # likewise
     fixed: frozenset[str]
     prior: LabelPrior | None
     labels: np.ndarray | None = None
@@ -36,7 +36,12 @@ def check_memory(
 ) -> None:
     """Refuse, from the shape alone, a fit whose largest arrays would not fit in memory."""
     k = max(AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
-    n = model.state_dim if state_dim is None else whole_number(state_dim, "state_dim")
+    n = model.state_dim if state_dim is None else state_dim
+    n = (
+        model.state_dims[-1]
+        if n is None or _is_auto(n)
+        else whole_number(n, "state_dim", model.state_dims[0])
+    )
     k, n = min(k, MAX_LAYERS), min(n, shape[0])
     frames, series, pixels = shape[0], float(np.prod(shape[1:])), float(shape[1] * shape[2])
     per_series = model.floats_per_series(k, n, frames)
@@ -49,8 +54,8 @@ def check_memory(
     )
 
 
-def _is_auto(n_layers: Any) -> bool:
-    return isinstance(n_layers, str) and n_layers == "auto"
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def is_fit_of(init: Any, video: np.ndarray) -> bool:
@@ -85,7 +90,7 @@ def make_plan(
         labels = init
     if held and params is None:
         raise InputError("fixed takes its values from init. Pass a Params or a Fit as init.")
-    for name in held & set(OPTIONAL[:-1]) - set(model.parameters):
+    for name in held & set(OF_SOME_MODELS) - set(model.parameters):
         raise InputError(f"The {model.name} model estimates no {name}. Take them out of fixed.")
     if isinstance(init, Result | Params) and init.n_layers != k:
         raise InputError(f"init has {init.n_layers} layers, but n_layers is {k}. Make them agree.")
@@ -131,18 +136,18 @@ def _start_labels(image: Any, footage: Footage, k: int, all_used: bool) -> np.nd
     return labels
 
 
-def _state_dim(footage: Footage, model: Model, asked: Any, params: Params | None) -> int:
+def _state_dim(footage: Footage, model: Model, asked: Any, params: Params | None) -> int | None:
     frames = int(footage.seen().reshape(footage.n_frames, -1).any(axis=1).sum())
-    n = max(min(model.state_dim, frames // 2), 1)
+    n = model.state_dim and max(min(model.state_dim, frames // 2), 1)
     if params is not None:
         n = params.state_dim
         if asked not in (None, n):
-            raise InputError(f"state_dim is {asked}, but init has {n}. Leave state_dim out.")
+            raise InputError(f"state_dim is {asked!r}, but init has {n}. Leave state_dim out.")
     elif asked is not None:
-        n = int(asked)
-    if frames < n + 2:
+        n = None if _is_auto(asked) else int(asked)
+    if frames < (least := model.state_dims[0] if n is None else n) + 2:
         remedy = "Pass more frames" + (f", or a state_dim of at most {frames - 2}" * (frames > 2))
         raise InputError(
-            f"{frames} frames are too few for state_dim {n}: it needs {n + 2}. {remedy}."
+            f"{frames} frames are too few for state_dim {least}: it needs {least + 2}. {remedy}."
         )
     return n

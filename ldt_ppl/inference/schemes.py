@@ -18,7 +18,7 @@ from ldt_ppl.labels.stats import draw_stats
 from ldt_ppl.models.base import Model, Rng
 from ldt_ppl.models.state import Point, Problem, State, Statistics
 from ldt_ppl.runtime.memo import Memo
-from ldt_ppl.steps.methods import FFBS, MRF
+from ldt_ppl.steps.methods import FFBS, MRF, GapSweep
 
 type Draw = tuple[Point, dict[str, float]]
 
@@ -63,8 +63,8 @@ class Gibbs(Scheme):
     def __init__(self, model: Model, problem: Problem, state: State, label_update: str) -> None:
         super().__init__(model, problem, state, label_update)
         graph = for_em(model, problem, state.theta)
-        steps = [MRF(model=graph, label_update=label_update)]
-        self.steps = CompoundStep(steps + [FFBS(model=graph)] if FFBS.claims(graph) else steps)
+        others = [step(model=graph) for step in (FFBS, GapSweep) if step.claims(graph)]
+        self.steps = CompoundStep([MRF(model=graph, label_update=label_update), *others])
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
 
     def _sweep(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:

@@ -7,12 +7,12 @@ allows. Without reflections, states that turn the wrong way round could never be
 """
 
 import numpy as np
-from numba import njit
 
 from ldt_ppl.kernels.dynamics import Dynamics
+from ldt_ppl.runtime.compiling import kernel
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _mix(sums: np.ndarray, a: int, b: int, block: tuple[float, float, float, float]) -> None:
     """In place, rows a and b of `sums` become `block` times themselves."""
     for v in range(sums.shape[1]):
@@ -21,7 +21,7 @@ def _mix(sums: np.ndarray, a: int, b: int, block: tuple[float, float, float, flo
         sums[a, v] = block[0] * p + block[1] * q
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _walk(
     forms: np.ndarray,
     sums: np.ndarray,

@@ -9,10 +9,10 @@ reversed, and equal to a block-tridiagonal Cholesky factorisation.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ldt_ppl.kernels.dynamics import Dynamics, Paths
 from ldt_ppl.kernels.linalg import _inverse_root
+from ldt_ppl.runtime.compiling import kernel
 
 
 class Evidence(NamedTuple):
@@ -32,7 +32,7 @@ class Conditional(NamedTuple):
     root: np.ndarray  # (K, T, n, n)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _filter(
     a: np.ndarray,
     q_inv: np.ndarray,
@@ -45,7 +45,7 @@ def _filter(
     gain, offset, root = np.zeros(j.shape), np.empty(h.shape), np.empty(j.shape)
     info, total, cov, work = np.empty((n, n)), np.empty((n, n)), np.empty((n, n)), np.empty((n, n))
     eta, carried = np.empty(n), np.empty(n)
-    for k in range(paths):
+    for k in range(paths if n else 0):
         pull = np.dot(q_inv[k], a[k])
         anchor = np.dot(s_inv[k], mu[k])
         total[:] = 0.0
@@ -79,7 +79,7 @@ def condition(dynamics: Dynamics, evidence: Evidence) -> Conditional:
     )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def sample(chain: Conditional, noise: np.ndarray) -> np.ndarray:
     """Turn (K, T, n) standard normal noise into a draw of the paths."""
     x = chain.offset.copy()

@@ -13,13 +13,13 @@ With E[X] and E[XᵀX] in place of X and XᵀX, the same formulas give the varia
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import gammaln
 
 from ldt_ppl.kernels import layered
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.linalg import inverse_roots
+from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks
 from ldt_ppl.video.series import Series
 
@@ -56,7 +56,7 @@ def pixel_sums(
     return PixelSums(
         *evidence,
         gram=gram,
-        energy=weights @ series.per_pixel(series.energy),
+        energy=np.vecdot(weights, series.per_pixel(series.energy)),
         inverse_scale=weights @ np.minimum(alive, 1.0),
         values=probs @ series.per_pixel(series.count),
         series=probs @ alive,
@@ -64,7 +64,7 @@ def pixel_sums(
     )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _squared_norms(u: np.ndarray) -> np.ndarray:
     rows, k, n = u.shape
     result = np.empty((k, rows))
@@ -77,24 +77,24 @@ def _squared_norms(u: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each row by its layer's matrix, a run of equal layers at a time; -1 copies it."""
     result = np.empty_like(vectors)
     start = 0
-    while start < len(layers):
+    while vectors.size and start < len(layers):
         stop = start + 1
         while stop < len(layers) and layers[stop] == layers[start]:
             stop += 1
-        if layers[start] < 0:
-            result[start:stop] = vectors[start:stop]
-        else:
+        if layers[start] >= 0:
             np.dot(vectors[start:stop], matrices[layers[start]], result[start:stop])
+        else:
+            result[start:stop] = vectors[start:stop]
         start = stop
     return result
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _perturb(
     u: np.ndarray, layers: np.ndarray, scales: np.ndarray, r: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
@@ -108,6 +108,14 @@ def _perturb(
     return result
 
 
+def whitening(
+    paths: Paths, r: np.ndarray, frames: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each layer's W, and log|XᵀX/r + I|."""
+    roots, log_det = inverse_roots(paths.gram(frames) / r[:, None, None], 1.0)
+    return roots / np.sqrt(r)[:, None, None], log_det
+
+
 class Collapsed:
     """Every pixel's marginal likelihood, and its posterior of (s, c), in every layer."""
 
@@ -115,16 +123,20 @@ class Collapsed:
         self.series, self.paths, self.dof = series, paths, dof
         self.noise_var = r = np.array(noise_var, dtype=float)
         k, _, n = paths.mean.shape
-        rows = len(series.values)
-        roots, log_det = inverse_roots(paths.gram(series.present) / r[:, None, None], 1.0)
-        self.roots = roots / np.sqrt(r)[:, None, None]
-        x = layered.side_by_side(paths.mean @ self.roots.mT)
+        rows = len(series.count)
+        self.roots, log_det = whitening(paths, r, series.present)
+        whitened = paths.mean @ self.roots.mT
+        x = layered.side_by_side(whitened)
         self.u = np.empty((rows, k, n))
         explained = np.empty((k, rows))
         log_dets = log_det[:, None] * series.complete
 
         def shared(rows: slice) -> None:
-            np.matmul(series.values[rows], x, out=self.u[rows].reshape(-1, k * n))
+            u = self.u[rows]
+            if series.values.ndim == 2:
+                np.matmul(series.values[rows], x, out=u.reshape(len(u), k * n))
+            else:
+                np.matmul(series.values[:, rows], whitened, out=u.swapaxes(0, 1))
             explained[:, rows] = _squared_norms(self.u[rows])
 
         def own(part: slice) -> None:
@@ -215,7 +227,7 @@ def expansion(sums: PixelSums) -> tuple[np.ndarray, np.ndarray]:
     """
     n = sums.gram.shape[-1]
     cov = (sums.gram + n * np.eye(n)) / (sums.series + n)[:, None, None]
-    alpha = (sums.pixels + n) / (sums.inverse_scale + n)
+    alpha = (sums.pixels + max(n, 1)) / (sums.inverse_scale + max(n, 1))
     values, vectors = np.linalg.eigh(cov)
     spread = np.sqrt(alpha[:, None] * np.maximum(values, 1e-12 * values[:, -1:]))
     return (vectors * spread[:, None, :]) @ vectors.mT, alpha

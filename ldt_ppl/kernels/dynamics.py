@@ -24,6 +24,11 @@ class Dynamics:
     initial_mean: np.ndarray  # μ (K, n)
     initial_cov: np.ndarray  # S (K, n, n)
 
+    @classmethod
+    def none(cls, k: int) -> "Dynamics":
+        """Of states that have no dimensions."""
+        return cls(*(np.empty((k, *(0,) * axes)) for axes in (2, 2, 1, 2)))
+
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.transition, self.state_cov, self.initial_mean, self.initial_cov
 
@@ -76,6 +81,10 @@ class Paths:
     mean: np.ndarray  # (K, T, n)
     cov: np.ndarray | None = None  # (K, T, n, n)
     lag_cov: np.ndarray | None = None  # (K, T - 1, n, n), Cov(xₜ₊₁, xₜ)
+
+    @classmethod
+    def none(cls, k: int, frames: int) -> "Paths":
+        return cls(np.empty((k, frames, 0)))
 
     @cached_property
     def second(self) -> np.ndarray:
@@ -158,6 +167,8 @@ def maximize(
     so the update cannot lower the Q function. Layers that are not `occupied`, or have next to no
     paths in their sums, stay as they were.
     """
+    if not old.transition.size:
+        return old
     occupied = occupied & (sums.paths > 1e-12)
     sums = PathSums(*(field[occupied] for field in sums))
     a, q, mu, s = old.take(occupied).arrays()

@@ -7,12 +7,12 @@ variational Gaussian go through the same code.
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.lanes import LANES, load, store
 from ldt_ppl.kernels.linalg import outer, solve_normal
+from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.series import Series
 
@@ -22,10 +22,12 @@ RARE = 3  # a pixel drawn into a layer fewer times than this says little about i
 
 def side_by_side(states: np.ndarray) -> np.ndarray:
     """(K, T, n) as (T, K·n), so that one product projects the video on every layer."""
-    return np.ascontiguousarray(states.transpose(1, 0, 2)).reshape(states.shape[1], -1)
+    return np.ascontiguousarray(states.transpose(1, 0, 2)).reshape(
+        states.shape[1], states[:, 0].size
+    )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _explained(loadings: np.ndarray, gram: np.ndarray, b: np.ndarray, j: int) -> np.ndarray:
     """2 c·b - cᵀGc for each row, where layer j's part of `b` is Xᵀy."""
     rows, n = loadings.shape
@@ -72,7 +74,7 @@ def table(series: Series, paths: Paths, loadings: np.ndarray, noise_var: np.ndar
     return series.per_pixel(result)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _accumulate(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """out += left @ right over PACK terms; `right` and `out` hold columns as groups of lanes.
 
@@ -89,7 +91,7 @@ def _accumulate(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
             store(out, (group, a + 1), second)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _gather(
     values: np.ndarray, loadings: np.ndarray, weights: np.ndarray, complete: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -129,10 +131,10 @@ def evidence(
     shift, gram = np.zeros((k, series.n_frames, n)), np.zeros((k, n, n))
 
     def shared(rows: slice) -> list[tuple[np.ndarray, np.ndarray]]:
-        y, complete = series.values[rows], series.complete[rows]
-        return [_gather(y, loadings[j][rows], w[j, rows], complete) for j in range(k)]
+        y, complete = series.of_layer, series.complete[rows]
+        return [_gather(y(j)[rows], loadings[j][rows], w[j, rows], complete) for j in range(k)]
 
-    for layers in map_blocks(shared, len(series.values), 4096):
+    for layers in map_blocks(shared, len(series.count) if n else 0, 4096):
         for j, (more_shift, more_gram) in enumerate(layers):
             shift[j] += more_shift
             gram[j] += more_gram

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit
+
+from ldt_ppl.runtime.compiling import kernel
 
 
 def outer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -24,7 +25,7 @@ def floored(matrices: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
     return (result + result.mT) / 2
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _inverse_root(matrix: np.ndarray, ridge: float, lower: np.ndarray, root: np.ndarray) -> float:
     n = len(matrix)
     log_det = 0.0
@@ -50,7 +51,7 @@ def _inverse_root(matrix: np.ndarray, ridge: float, lower: np.ndarray, root: np.
     return log_det
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def inverse_roots(matrices: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
     """For each G of (B, n, n): triangular W with WᵀW = (G + ridge·I)⁻¹, and log|G + ridge·I|."""
     roots = np.empty(matrices.shape)

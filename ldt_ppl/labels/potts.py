@@ -9,8 +9,8 @@ with -1 at pixels that are left out.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.video.grid import Lattice
 
 PRIOR_SWEEPS = 100
@@ -44,7 +44,7 @@ def one_hot(labels: np.ndarray, n_layers: int) -> np.ndarray:
     return (labels.ravel() == np.arange(n_layers, dtype=np.int8)[:, None]).astype(float)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _choose(score: np.ndarray, uniform: float) -> int:
     """Draw an index in proportion to exp(score), which is overwritten."""
     top = score[0]
@@ -64,7 +64,7 @@ def _choose(score: np.ndarray, uniform: float) -> int:
     return chosen
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _site_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
@@ -96,7 +96,7 @@ def site_sweep(
     return _site_sweep(field, table, labels, rng.random(len(labels)))
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _find(parent: np.ndarray, i: int) -> int:
     while parent[i] != i:
         parent[i] = parent[parent[i]]
@@ -104,7 +104,7 @@ def _find(parent: np.ndarray, i: int) -> int:
     return i
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _cluster_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, waits: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
@@ -146,7 +146,7 @@ def draw_prior(field: Field, rng: np.random.Generator) -> np.ndarray:
     return labels
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def mean_field_sweep(field: Field, table: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Set each q(zᵢ) in turn to its best value given the others. `probs` is (K, N)."""
     log_weights, coupling, strides, inside, _ = field
@@ -187,7 +187,7 @@ def expected_log_prior(field: Field, probs: np.ndarray) -> float:
     return float(field.log_weights @ probs.sum(axis=1) + agreement - field.coupling.sum())
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def describe(
     field: Field, table: np.ndarray, labels: np.ndarray
 ) -> tuple[float, float, int, np.ndarray]:

@@ -24,6 +24,7 @@ class ALDT(Model):
     name, parameters = "aldt", ("loadings",)
     latents = {"labels": ("row", "col")}
     state_dim, sweeps = 4, 10
+    state_dims = (1, 2, 4, 6)  # its cost grows with the cube
     tol = 3e-3  # its EM creeps on long after its labels have settled
 
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
@@ -95,7 +96,7 @@ class ALDTPredictor(Predictor):
         block = aldt_paths.block_of(self.series, self.loadings, pixels)
         return kalman.smooth(self._layer(j), *block)
 
-    def signal(self, ahead: int) -> Iterator[Moments]:
+    def moments(self, ahead: int) -> Iterator[Moments]:
         dynamics = spectrum.stabilized(self.theta.dynamics, self.spread)
         unseen = np.einsum("kab,kab->k", self.loading_spread(), self.spread)
         for j, pixels, rows in self.blocks():
@@ -107,7 +108,8 @@ class ALDTPredictor(Predictor):
                 x = paths.mean
                 variance = np.einsum("pda,ptab,pdb->pdt", c, np.asarray(paths.cov), c)
             blind = unseen[j] * (self.series.count[rows, None] == 0)
-            yield rows, (c @ x.mT).reshape(len(rows), -1), variance.reshape(len(rows), -1) + blind
+            variance = self.with_noise(rows, variance.reshape(len(rows), -1) + blind, ahead)
+            yield rows, (c @ x.mT).reshape(len(rows), -1), variance
 
     def log_predictive(self, following: Series) -> np.ndarray:
         result = np.zeros((len(self.member), following.n_frames))
@@ -120,13 +122,13 @@ class ALDTPredictor(Predictor):
             result[j] += densities[:, self.series.n_frames :].sum(axis=0)
         return result
 
-    def simulate(self, frames: int, rng: Rng) -> Iterator[Values]:
+    def simulate(self, frames: int, noise: bool, rng: Rng) -> Iterator[Values]:
         dynamics, n = self.sustained(), self.spread.shape[-1]
         for j, pixels, rows in self.blocks():
             own = starting_at(self._smooth(j, pixels).mean[:, -1], dynamics.take([j]))
             x = simulate(own, rng.standard_normal((len(pixels), frames, n)))
             c = self.loadings[rows].reshape(len(pixels), -1, n)
-            yield rows, (c @ x.mT).reshape(len(rows), -1)
+            yield self.noisy(rows, (c @ x.mT).reshape(len(rows), -1), noise, rng)
 
 
 MODEL = ALDT()

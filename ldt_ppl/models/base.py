@@ -11,13 +11,13 @@ from ldt_ppl.kernels import dynamics, predict, spectrum
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.linalg import mean_outer
 from ldt_ppl.labels import potts
-from ldt_ppl.models.predictor import Fitted, Predictor
+from ldt_ppl.models.predictor import Fitted, Predictor, Rng
 from ldt_ppl.models.state import FLOOR, INITIAL_FLOOR, Point, Problem, State, Statistics, Theta
 from ldt_ppl.params import DYNAMICS
 from ldt_ppl.runtime.memo import Memo
+from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.series import Series
 
-type Rng = np.random.Generator
 type Follow = Callable[[np.ndarray, Rng], Point]  # given flat labels, draws `with_labels`
 # Given new label probabilities: the state with them and with q(X) updated, and its statistics.
 type Update = Callable[[np.ndarray], tuple[State, Statistics]]
@@ -37,7 +37,8 @@ class Model(ABC):
     theta: ClassVar[type[Theta]] = Theta
     with_labels: ClassVar[tuple[str, ...]] = ()  # those that are drawn in one block with the labels
     # The defaults of `fit`, chosen by measurement.
-    state_dim: ClassVar[int]  # at most half the number of frames
+    state_dim: ClassVar[int | None]  # at most half the number of frames; None is "auto"
+    state_dims: ClassVar[tuple[int, ...]] = (1, 2, 4, 8, 15)  # what "auto" chooses from
     sweeps: ClassVar[int]  # in one Gibbs E-step, at least
     tol: ClassVar[float] = 5e-4
     strength: ClassVar[float] = 0.4  # as in `LabelPrior.from_video`
@@ -45,6 +46,16 @@ class Model(ABC):
     def floats_per_series(self, k: int, n: int, frames: int) -> float:
         """The most that a fit holds in memory at once."""
         return 2.5 * frames + 5 * k * n
+
+    def noise_floor(self, problem: Problem) -> float:
+        return FLOOR * problem.variance
+
+    def pixel_mean(self, footage: Footage) -> np.ndarray:
+        return footage.pixel_mean
+
+    def for_states(self, problem: Problem, labels: np.ndarray, k: int) -> tuple["Model", Series]:
+        """The model and the series on which the state dimension is chosen."""
+        return self, problem.series
 
     @abstractmethod
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
@@ -59,6 +70,23 @@ class Model(ABC):
             state = replace(state, probs=self.likeliest(problem, self.update(problem, state)[0]))
         return state
 
+    def settle(
+        self, problem: Problem, state: State, learn: bool, rounds: int = SETTLING
+    ) -> tuple[Problem, State]:
+        """Set the floors of Q and S by the scale of the states. Let those, and the parameters if
+        they are to `learn`, adapt to the labels. Then label any site that has no label yet."""
+        covs = state.theta.dynamics.state_cov + state.theta.dynamics.initial_cov
+        scale = np.einsum("kaa->k", covs).max() / max(2 * covs.shape[-1], 1)
+        problem = replace(problem, state_variance=float(scale))
+        for _ in range(rounds if learn or state.paths.mean.size else 0):
+            state, stats = self.update(problem, state)
+            state = self.maximize(problem, state, stats) if learn else state
+        if (blank := problem.field.inside & ~state.probs.any(axis=0)).any():
+            state = replace(
+                state, probs=np.where(blank, self.likeliest(problem, state), state.probs)
+            )
+        return problem, state
+
     @abstractmethod
     def label_table(
         self, series: Series, theta: Theta, point: Point, memo: Memo
@@ -69,7 +97,11 @@ class Model(ABC):
     def draw_states(
         self, series: Series, theta: Theta, point: Point, memo: Memo, rng: Rng
     ) -> Point:
-        """New values of the unknowns outside the labels' block."""
+        """New paths, and whatever has to move with them."""
+        return {}
+
+    def draw_gaps(self, series: Series, theta: Theta, point: Point, rng: Rng) -> Point:
+        """New missing values, in a model that doesn't integrate them out."""
         return {}
 
     def point(self, problem: Problem, state: State) -> Point:
@@ -108,12 +140,12 @@ class Model(ABC):
         occupied = stats.values > 1e-6
         floors = (FLOOR * problem.state_variance, INITIAL_FLOOR * problem.state_variance)
         new = dynamics.maximize(theta.dynamics, stats.paths, fixed, occupied, floors)
-        if not occupied.all() and not fixed & {*DYNAMICS}:
+        if new.transition.size and not occupied.all() and not fixed & {*DYNAMICS}:
             new = spectrum.stabilized(new, new.state_cov + new.initial_cov, among=~occupied)
         noise_var = theta.noise_var.copy()
         if "noise_var" not in fixed:
             estimate = stats.squares[occupied] / stats.values[occupied]
-            noise_var[occupied] = np.maximum(estimate, FLOOR * problem.variance)
+            noise_var[occupied] = np.maximum(estimate, self.noise_floor(problem))
         theta = replace(theta, dynamics=new, loadings=stats.loadings, noise_var=noise_var)
         return replace(state, theta=theta)
 

@@ -3,6 +3,7 @@ out while the labels move."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -23,8 +24,16 @@ from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.series import Series
 
 
+def mean_of(parts: list[Statistics]) -> Statistics:
+    paths, squares, values, _, own = zip(*parts, strict=True)
+    return Statistics(
+        average(paths), np.mean(squares, axis=0), np.mean(values, axis=0), own=average(own)
+    )
+
+
 class Hierarchical(Model):
-    name, parameters = "hierarchical", ()
+    name = "hierarchical"
+    parameters: ClassVar[tuple[str, ...]] = ()
     latents = {
         "labels": ("row", "col"),
         "states": PATHS,
@@ -32,13 +41,14 @@ class Hierarchical(Model):
         "loadings": ("row", "col", "channel", "state"),
     }
     with_labels = ("scales", "loadings")
-    state_dim, sweeps = 15, 2
+    state_dim: ClassVar[int | None] = 15
+    sweeps = 2
 
     def floats_per_series(self, k: int, n: int, frames: int) -> float:
         return 2.5 * frames + (2 * k + 3) * n
 
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
-        floor = FLOOR * problem.variance
+        floor = self.noise_floor(problem)
 
         def to_one_contrast(y: np.ndarray) -> np.ndarray:
             variance = np.mean(y**2, axis=1)
@@ -50,13 +60,13 @@ class Hierarchical(Model):
 
     def start_at(self, problem: Problem, theta: Theta, search: Callable[[], np.ndarray]) -> State:
         """These parameters know no pixels, so each region that the search finds gets the layer
-        with the nearest spectrum."""
+        with the nearest `signature`."""
         labels, (k, n) = search(), theta.dynamics.initial_mean.shape
-        own, given = map(self._signature, (self.start(problem, labels, k, n).theta, theta))
+        own, given = map(self.signature, (self.start(problem, labels, k, n).theta, theta))
         order = linear_sum_assignment(np.sum((given[:, None] - own) ** 2, axis=-1))[1]
         return replace(self.start(problem, renumber(labels, order), k, n), theta=theta)
 
-    def _signature(self, theta: Theta) -> np.ndarray:
+    def signature(self, theta: Theta) -> np.ndarray:
         eye = np.eye(theta.dynamics.transition.shape[-1]) + 0 * theta.dynamics.transition
         power = spectrum.power(theta.dynamics, eye, np.linspace(0.02, 0.5, 25))
         return np.log(power + theta.noise_var[:, None])
@@ -91,37 +101,42 @@ class Hierarchical(Model):
         return super().point(problem, state) | unset
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
-        k, n = theta.dynamics.initial_mean.shape
-        pixels, paths, squares = [], [], []
-        for point in draws:  # one at a time: the loadings are large
-            member, loadings = potts.one_hot(point["labels"], k), point["loadings"].reshape(-1, n)
-            inverse_scales, x = 1 / point["scales"].ravel(), Paths(point["states"])
-            sums = collapsed.pixel_sums(problem.series, member, inverse_scales, [loadings] * k)
-            pixels.append(sums)
-            paths.append(x.sums())
-            squares.append(sums.squares(x))
-        sums = average(pixels)
-        return Statistics(average(paths), np.mean(squares, axis=0), sums.values, own=sums)
+        """One draw at a time: the loadings are large."""
+        return mean_of([self.of_draw(problem.series, len(theta.noise_var), x) for x in draws])
+
+    def of_draw(self, series: Series, k: int, point: Point) -> Statistics:
+        x, member = Paths(point["states"]), potts.one_hot(point["labels"], k)
+        loadings = point["loadings"].reshape(len(series.count), x.mean.shape[-1])
+        sums = collapsed.pixel_sums(series, member, 1 / point["scales"].ravel(), [loadings] * k)
+        return Statistics(x.sums(), sums.squares(x), sums.values, own=sums)
 
     def mean_field(self, problem: Problem, state: State) -> tuple[np.ndarray, Update]:
         pixels = Collapsed(problem.series, state.paths, state.theta.noise_var, state.theta.dof)
+        return pixels.table, lambda probs: self.updated(pixels, state, probs)
 
-        def update(probs: np.ndarray) -> tuple[State, Statistics]:
-            sums = pixels.expected_sums(probs)
-            new = with_paths(state, probs, sums.evidence)
-            return new, Statistics(new.paths.sums(), sums.squares(new.paths), sums.values, own=sums)
-
-        return pixels.table, update
+    def updated(
+        self, pixels: Collapsed, state: State, probs: np.ndarray
+    ) -> tuple[State, Statistics]:
+        sums = pixels.expected_sums(probs)
+        new = with_paths(state, probs, sums.evidence)
+        return new, Statistics(new.paths.sums(), sums.squares(new.paths), sums.values, own=sums)
 
     def maximize(self, problem: Problem, state: State, stats: Statistics) -> State:
-        """Then PX-EM's change of basis and of scale, applied to the parameters and the states."""
-        state = super().maximize(problem, state, stats)
+        return self.expanded(problem, super().maximize(problem, state, stats), stats.own)
+
+    def expanded(self, problem: Problem, state: State, sums: collapsed.PixelSums) -> State:
+        """PX-EM's change of basis and of scale, applied to the parameters and to the states."""
         if problem.fixed & {*DYNAMICS, "noise_var"}:
             return state
-        turn, alpha = collapsed.expansion(stats.own)
+        return self.rescaled(problem, state, *collapsed.expansion(sums))
+
+    def rescaled(
+        self, problem: Problem, state: State, turn: np.ndarray, alpha: np.ndarray
+    ) -> State:
+        """With the states in the basis `turn`, and the noise variance times `alpha`."""
         a, q, mu, s = state.theta.dynamics.in_basis(turn).arrays()
         q, s = (floored(cov, FLOOR * problem.state_variance) for cov in (q, s))
-        noise_var = np.maximum(alpha * state.theta.noise_var, FLOOR * problem.variance)
+        noise_var = np.maximum(alpha * state.theta.noise_var, self.noise_floor(problem))
         theta = replace(state.theta, dynamics=Dynamics(a, q, mu, s), noise_var=noise_var)
         entropy = state.entropy + problem.series.n_frames * np.linalg.slogdet(turn)[1].sum()
         return replace(state, theta=theta, paths=state.paths.in_basis(turn), entropy=entropy)

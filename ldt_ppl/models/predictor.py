@@ -14,7 +14,8 @@ from ldt_ppl.labels import potts
 from ldt_ppl.models.state import Theta
 from ldt_ppl.video.series import Series
 
-type Values = tuple[np.ndarray, np.ndarray]  # some series, and their (series, time) values
+type Rng = np.random.Generator
+type Values = tuple[slice, np.ndarray, np.ndarray]  # frames, series, and (series, time) values
 type Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # some series, their mean and variance
 
 BLOCK = 512  # pixels
@@ -37,6 +38,7 @@ def starting_at(last: np.ndarray, dynamics: Dynamics) -> Dynamics:
 
 class Predictor(ABC):
     spread: np.ndarray  # (K, n, n): the mean of E[xₜxₜᵀ] over the clip's frames
+    backtests_itself = False  # or its forecasts are widened by `backtest.widening`
 
     def __init__(self, fitted: Fitted, series: Series) -> None:
         self.theta, self.labels, self.loadings, self.scales = fitted
@@ -61,14 +63,26 @@ class Predictor(ABC):
     def sustained(self) -> Dynamics:
         return spectrum.sustained(self.theta.dynamics, self.spread, self.loading_spread())
 
+    def with_noise(self, rows: np.ndarray, variance: np.ndarray, ahead: int) -> np.ndarray:
+        """Add the error of the pixel's mean and, where a value was not seen, the noise."""
+        noise, count = self.noise_var[rows, None], self.series.count[rows, None]
+        return variance + noise * (
+            (count > 0) / np.maximum(count, 1) + (1 if ahead else ~self.series.seen[rows])
+        )
+
+    def noisy(self, rows: np.ndarray, signal: np.ndarray, noise: bool, rng: Rng) -> Values:
+        if noise:
+            signal += np.sqrt(self.noise_var[rows, None]) * rng.standard_normal(signal.shape)
+        return slice(None), rows, signal
+
     @abstractmethod
-    def signal(self, ahead: int) -> Iterator[Moments]:
-        """Moments of the values without their noise in the next frames or, with 0, in the clip."""
+    def moments(self, ahead: int) -> Iterator[Moments]:
+        """Of the values in the next frames. With 0, of the clip's own: denoised where seen."""
 
     @abstractmethod
     def log_predictive(self, following: Series) -> np.ndarray:
         """(K, T): the log density of each following frame, given all earlier ones."""
 
     @abstractmethod
-    def simulate(self, frames: int, rng: np.random.Generator) -> Iterator[Values]:
-        """New values without their noise."""
+    def simulate(self, frames: int, noise: bool, rng: Rng) -> Iterator[Values]:
+        """New values that go on from the clip."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -39,35 +40,47 @@ class SharedPredictor(Predictor):
         loadings = [self.loadings] * len(self.member)
         return layered.evidence(series, self.member / self.scales, loadings)[0]
 
-    def signal(self, ahead: int) -> Iterator[Moments]:
+    @cached_property
+    def _prior(self) -> np.ndarray:
+        """(K, n, n): r times the precision of a layer's own spread of loadings."""
+        r = self.theta.noise_var
+        least = 1e-12 * r / self.spread.max(axis=(1, 2), initial=1e-100)
+        return r[:, None, None] * np.linalg.inv(floored(self.loading_spread(), least))
+
+    def moments(self, ahead: int) -> Iterator[Moments]:
         """Thousands of pixels pin the states, so most of the variance is that of the loadings:
         a regression's, with the layer's own spread of loadings as its prior."""
         dynamics = spectrum.stabilized(self.theta.dynamics, self.spread)
         paths = predict.propagate(dynamics, *self.last, ahead) if ahead else self.paths
         assert paths.cov is not None
-        gram = self.loading_spread()
-        prior = np.linalg.inv(floored(gram, 1e-12 * self.theta.noise_var / self.spread.max((1, 2))))
         for j, _, rows in self.blocks():
-            c, r = self.loadings[rows], self.theta.noise_var[j]
-            grams = self.series.own_grams(rows, self.paths.second[j])
-            unsure = np.linalg.pinv(grams + r * prior[j], hermitian=True)
+            c, grams = self.loadings[rows], self.series.own_grams(rows, self.paths.second[j])
+            unsure = np.linalg.pinv(grams + self._prior[j], hermitian=True)
             variance = np.tensordot(unsure, paths.second[j], ((1, 2), (1, 2)))
             variance *= self.noise_var[rows, None]
             variance += np.tensordot(outer(c, c), paths.cov[j], ((1, 2), (1, 2)))
-            yield rows, c @ paths.mean[j].T, variance
+            yield rows, c @ paths.mean[j].T, self.with_noise(rows, variance, ahead)
 
     def log_predictive(self, following: Series) -> np.ndarray:
+        """The errors of the means and loadings count as more noise, by their variance in a typical
+        pixel of the layer. That matches the moments of one frame, and ignores that they persist."""
+        weights = self.series.per_series(self.member) * (self.series.count > 0)
+        frames = np.maximum(weights @ self.series.count / np.maximum(weights.sum(axis=1), 1), 1)
+        grams = frames[:, None, None] * self.spread + self._prior
         evidence = self._evidence(following).over(self.theta.noise_var)
-        result = predict.log_normalizers(self.theta.dynamics, *self.last, evidence)
+        unsure = 1 / frames, np.linalg.pinv(grams, hermitian=True)
+        result, factors = predict.log_normalizers(self.theta.dynamics, self.last, evidence, unsure)
         for j, _, rows in self.blocks():
-            r = self.noise_var[rows]
-            squares = (1 / r) @ following.values[rows] ** 2
-            result[j] -= 0.5 * (squares + np.log(2 * np.pi * r) @ following.seen[rows])
+            r, seen = self.noise_var[rows], following.seen[rows]
+            squares = (1 / r) @ following.values[rows] ** 2 / factors[j]
+            result[j] -= 0.5 * (
+                squares + np.log(2 * np.pi * r) @ seen + np.log(factors[j]) * seen.sum(axis=0)
+            )
         return result
 
-    def simulate(self, frames: int, rng: np.random.Generator) -> Iterator[Values]:
+    def simulate(self, frames: int, noise: bool, rng: np.random.Generator) -> Iterator[Values]:
         k, n = self.spread.shape[:2]
         dynamics = starting_at(self.last[0], self.sustained())
         x = simulate(dynamics, rng.standard_normal((k, frames, n)))
         for j, _, rows in self.blocks():
-            yield rows, self.loadings[rows] @ x[j].T
+            yield self.noisy(rows, self.loadings[rows] @ x[j].T, noise, rng)

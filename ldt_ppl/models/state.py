@@ -37,9 +37,18 @@ class Problem:
 
     @classmethod
     def of(cls, footage: Footage, lattice: Lattice, prior: LabelPrior, n_layers: int) -> Self:
-        series = Series.from_video(footage.video, footage.pixel_mean, footage.seen())
+        series = Series.from_video(
+            footage.video, footage.pixel_mean, footage.seen(), footage.rounding
+        )
         field = potts.make_field(*prior_arrays(prior, n_layers, lattice.inside.shape), lattice)
         return cls(series, lattice, prior, field, footage.variance)
+
+    @classmethod
+    def without_prior(cls, series: Series, n_layers: int) -> Self:
+        """For work in which the labels stay."""
+        lattice, prior = Lattice(np.ones(series.frame_shape[:2], bool)), LabelPrior(0.0)
+        field = potts.make_field(*prior_arrays(prior, n_layers, lattice.inside.shape), lattice)
+        return cls(series, lattice, prior, field, series.energy.sum() / series.count.sum())
 
     def values(self, probs: np.ndarray) -> np.ndarray:
         """(K,): the expected number of observed values in each layer."""
@@ -64,10 +73,10 @@ class Theta:
             given = values.get(name)
             return ABSENT if given is None else np.require(given, float, ["C", "W", "E"])
 
-        c = array("loadings")
+        c, r = array("loadings"), array("noise_var")
         return cls(
-            Dynamics(*map(array, DYNAMICS)),
-            array("noise_var"),
+            Dynamics(*map(array, DYNAMICS)) if "transition" in values else Dynamics.none(len(r)),
+            r,
             c.reshape(len(c), -1, c.shape[-1]) if c.size else c,
             float(values.get("dof", Params.dof)),
         )

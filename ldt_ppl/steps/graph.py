@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pymc as pm
-from pytensor.compile.ops import ViewOp
 from pytensor.graph.traversal import ancestors
 
-from ldt_ppl.distributions.base import Tensor
+from ldt_ppl.distributions.base import Tensor, parameters_of
+from ldt_ppl.distributions.gaps import GapsRV
 from ldt_ppl.distributions.labels import PottsRV, require_constants
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
@@ -24,6 +24,7 @@ ROLES = {
     "states": (StatePathsRV, PixelStatesRV),
     "scales": (PixelScalesRV,),
     "loadings": (PixelLoadingsRV,),
+    "gaps": (GapsRV,),
 }
 
 
@@ -36,34 +37,22 @@ class Texture:
     free: dict[str, str]  # for each role that is ours to draw, its name in a point
 
 
-def _origin(variable: Tensor) -> Tensor:
-    """Look through the view that a Deterministic puts on a variable."""
-    while variable.owner and isinstance(variable.owner.op, ViewOp):
-        variable = variable.owner.inputs[0]
-    return variable
-
-
-def _parameters(rv: Tensor) -> dict[str, Tensor]:
-    op = rv.owner.op
-    return dict(zip(op.parameters, map(_origin, op.dist_params(rv.owner)), strict=False))
-
-
 def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     """The texture that the given free random variables belong to."""
     names = ", ".join(repr(rv.name) for rv in variables)
     videos = [
         rv
         for rv in model.observed_RVs
-        if isinstance(rv.owner.op, VideoRV) and set(variables) <= set(_parameters(rv).values())
+        if isinstance(rv.owner.op, VideoRV) and set(variables) <= set(parameters_of(rv).values())
     ]
     if not videos:
         raise UnsupportedModelError(
             f"No one observed video takes {names} directly. Pass them, unchanged, to a "
-            "LayeredVideo, HierarchicalVideo or MarginalVideo with observed=. With several "
+            "video distribution, such as LayeredVideo, with observed=. With several "
             "videos, give each its own steps; for draws without data, use pm.draw."
         )
     video = videos[0]
-    inputs = _parameters(video)
+    inputs = parameters_of(video)
     ours = {
         role: rv
         for role, rv in inputs.items()
@@ -71,15 +60,17 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     }
     free = {role: rv for role, rv in ours.items() if rv in model.free_RVs}
     if "labels" in ours:
-        require_constants(*_parameters(ours["labels"]).values())
+        require_constants(*parameters_of(ours["labels"]).values())
     for rv in ours.values():
-        for name, parameter in _parameters(rv).items():
+        for name, parameter in parameters_of(rv).items():
             if inputs.setdefault(name, parameter) is not parameter:
                 raise UnsupportedModelError(
                     f"{rv.name!r} and {video.name!r} have different {name}. Pass both the same."
                 )
     kind = video.owner.op.model(inputs)
-    _check_block(model, kind, free)
+    _check_block(
+        model, [role for role in kind.with_labels if 0 not in inputs[role].type.shape], free
+    )
     _check_children(model, [video, *ours.values()], free)
     inputs["frames"] = video
     values = model.replace_rvs_by_values(list(inputs.values()))
@@ -87,9 +78,9 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     return Texture(kind, dict(zip(inputs, values, strict=True)), in_point)
 
 
-def _check_block(model: pm.Model, kind: Model, free: dict[str, Tensor]) -> None:
+def _check_block(model: pm.Model, block: list[str], free: dict[str, Tensor]) -> None:
     """What is drawn at once with the labels must be there to draw, as it is."""
-    for role in set(kind.with_labels) - free.keys():
+    for role in set(block) - free.keys():
         wanted = ROLES[role][-1].name
         raise UnsupportedModelError(
             f"The steps integrate out the {role} of this video. Make them a free {wanted} "
@@ -103,7 +94,7 @@ def _check_block(model: pm.Model, kind: Model, free: dict[str, Tensor]) -> None:
 def _check_children(model: pm.Model, members: list[Tensor], free: dict[str, Tensor]) -> None:
     for child in [*model.basic_RVs, *model.potentials]:
         if child in members:
-            parents = [v for name, v in _parameters(child).items() if v is not free.get(name)]
+            parents = [v for name, v in parameters_of(child).items() if v is not free.get(name)]
         else:
             parents = child.owner.inputs if child in model.basic_RVs else [child]
         if child in model.observed_RVs:

@@ -1,4 +1,4 @@
-"""The two step methods. They read a point, call its model and return a new point."""
+"""The step methods. They read a point, call its model and return a new point."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from ldt_ppl.checks import one_of
 from ldt_ppl.distributions.base import Tensor
+from ldt_ppl.distributions.gaps import GapsRV
 from ldt_ppl.distributions.labels import PottsRV
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
@@ -81,7 +82,11 @@ class _GibbsStep(BlockedStep):
         with holding_interrupts(), serial_blas():
             drawn, stats = self._draw(point)
         names = self._reader.free
-        new = {names[role]: x.reshape(point[names[role]].shape) for role, x in drawn.items()}
+        new = {
+            name: drawn[role].reshape(point[name].shape)
+            for role, name in names.items()
+            if role in drawn
+        }
         return point | new, [stats]
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
@@ -102,6 +107,18 @@ class FFBS(_GibbsStep):
         read = self._reader
         given = read.series(point), read.theta(point), read.latents(point)
         return read.model.draw_states(*given, self._memo, self.rng), {}
+
+
+class GapSweep(_GibbsStep):
+    """Draws the local model's missing values, one at a time, each given all else."""
+
+    name = "gap_sweep"
+    _draws = (GapsRV,)
+
+    def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
+        read = self._reader
+        given = read.series(point), read.theta(point), read.latents(point)
+        return read.model.draw_gaps(*given, self.rng), {}
 
 
 @dataclass_state

@@ -12,16 +12,18 @@ from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 from ldt_ppl.distributions.base import Tensor
 from ldt_ppl.distributions.labels import field_of
 from ldt_ppl.errors import InputError
+from ldt_ppl.kernels.gaps import Holes
 from ldt_ppl.labels import potts
 from ldt_ppl.models.state import Point, Theta
-from ldt_ppl.params import DYNAMICS, Params
+from ldt_ppl.params import DYNAMICS, OF_COLOR, Params
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.steps.graph import Texture
 from ldt_ppl.video.footage import VIDEO_DIMS
+from ldt_ppl.video.grid import OPENING, STENCIL
 from ldt_ppl.video.series import Series
 
 _BROADCAST = ("pixel_mean", "seen")  # may be one number
-_POSITIVE = ("scales", "noise_var", "dof")
+_POSITIVE = ("scales", "noise_var", "opening_var", "channel_var", "dof")
 
 
 class Expression:
@@ -98,7 +100,14 @@ class Reader:
         sizes = dict(zip(VIDEO_DIMS, video, strict=False), layer=k, state=n, state_bis=n)
         all_dims = self.model.theta.dims | self.model.latents | {"seen": VIDEO_DIMS}
         all_dims["weights"] = ("layer",)
+        sizes |= {"channel_bis": sizes.get("channel", 1), "offset": len(STENCIL), "age": OPENING}
+        if "gaps" in values:
+            sizes["gap"] = len(Holes.of(self.series(point)).time)
+            if sizes["gap"] != len(values["gaps"]):
+                raise InputError("The missing values have changed. Build this model again.")
         for name in all_dims.keys() & values.keys():
+            if not values[name].size or (name in OF_COLOR and values[name].shape[-1] == 1):
+                continue  # it stands for an input that was left out
             shape = tuple(sizes[dim] for dim in all_dims[name] if dim in sizes)
             if values[name].shape != shape and (values[name].ndim or name not in _BROADCAST):
                 raise InputError(

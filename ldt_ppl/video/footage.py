@@ -24,6 +24,7 @@ class Footage:
     inside: np.ndarray  # (row, col) bool: not left out by the mask
     pixel_mean: np.ndarray  # (row, col[, channel]); the video's mean where a pixel is never seen
     variance: float  # mean over all seen values of the squared distance to `pixel_mean`
+    rounding: float = 0.0  # the variance of the values' rounding error
 
     @property
     def n_frames(self) -> int:
@@ -127,7 +128,18 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
             "rate, and the model reads that as motion that stops and starts. Drop the repeats.",
             VideoWarning,
         )
-    return Footage(array, inside, mean, variance)
+    return Footage(array, inside, mean, variance, rounding_variance(array, seen))
+
+
+def rounding_variance(video: np.ndarray, seen: np.ndarray) -> float:
+    """step²/12 if the values lie on evenly spaced levels, in whatever units, and else 0. A density
+    on repeated values is unbounded unless its variance stays above that."""
+    every = max(1, int(np.sqrt(video[0].size / 2000)))
+    some = np.s_[:: len(video) // 50 + 1, ::every, ::every]
+    gaps = np.diff(np.unique(video[some][seen[some]]).astype(float))
+    if not len(gaps) or np.abs((steps := gaps / gaps.min()) - np.rint(steps)).max() > 0.02:
+        return 0.0
+    return float(min(gaps.min(), gaps.sum() / 4) ** 2 / 12)
 
 
 def _storable(dtype: np.dtype) -> np.dtype:

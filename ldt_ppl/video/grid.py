@@ -5,6 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 OFFSETS = ((0, 1), (1, 0), (1, 1), (1, -1))  # right, down, down-right, down-left
+# The local terms' offsets, as (frames back, rows down, columns right): six earlier pixels of this
+# frame, 5×5 in the last frame and 3×3 in the one before.
+STENCIL = np.array(
+    [(0, 0, -1), (0, 0, -2), (0, -1, -1), (0, -1, 0), (0, -1, 1), (0, -2, 0)]
+    + [(1, down, right) for down in range(-2, 3) for right in range(-2, 3)]
+    + [(2, down, right) for down in range(-1, 2) for right in range(-1, 2)]
+)
+OPENING = 2  # frames at the start of a clip, which lack some of those offsets
 
 type Offset = tuple[int, ...]
 

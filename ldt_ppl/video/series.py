@@ -1,6 +1,6 @@
 """A video as one centred time series per pixel and channel: the layout that kernels read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ class Series:
     Only the `gappy` ones need a matrix of their own, so a dropped frame costs nothing.
     """
 
-    values: np.ndarray  # (M, T), pixel by pixel, with a pixel's channels adjacent
+    values: np.ndarray  # (M, T), a pixel's channels adjacent; (K, M, T) if each layer has its own
     seen: np.ndarray  # (M, T) bool
     frame_shape: tuple[int, ...]  # (row, col[, channel])
     present: np.ndarray  # (T,) bool: some series is seen in this frame
@@ -21,10 +21,16 @@ class Series:
     energy: np.ndarray  # (M,) sum of squares
     complete: np.ndarray  # (M,) bool: seen in every present frame
     gappy: np.ndarray  # indices of the series that are seen in only some of them
+    edges: np.ndarray  # the frames at which the clips begin, and then T
+    rounding: float = 0.0  # as in `Footage`
 
     @classmethod
     def from_video(
-        cls, video: np.ndarray, mean: np.ndarray | float = 0.0, seen: np.ndarray | None = None
+        cls,
+        video: np.ndarray,
+        mean: np.ndarray | float = 0.0,
+        seen: np.ndarray | None = None,
+        rounding: float = 0.0,
     ) -> "Series":
         """Centre a (time, row, col[, channel]) video. One already in this form is not copied."""
         frames = len(video)
@@ -53,7 +59,42 @@ class Series:
             energy=np.einsum("mt,mt->m", values, values),
             complete=complete,
             gappy=np.flatnonzero(~complete & (count > 0)),
+            edges=np.array([0, frames]),
+            rounding=rounding,
         )
+
+    def completed(self, values: np.ndarray) -> "Series":
+        """Other values, for all layers or for each, with no gaps in any series that is seen."""
+        alive, frames = self.count > 0, self.n_frames
+        values = values.reshape(-1, len(alive), frames)
+        values = values[0] if len(values) == 1 else values
+        return replace(
+            self,
+            values=values,
+            seen=np.broadcast_to(alive[:, None], (len(alive), frames)),
+            present=np.ones(frames, bool),
+            count=alive * float(frames),
+            energy=np.vecdot(values, values),
+            complete=alive,
+            gappy=self.gappy[:0],
+        )
+
+    def of_layer(self, j: int) -> np.ndarray:
+        return self.values if self.values.ndim == 2 else self.values[j]
+
+    def split(self, pixels: np.ndarray, cut: int, end: int) -> tuple["Series", "Series"]:
+        """Some pixels, as one row: before frame `cut`, and from there to `end`. Both parts are
+        centred on the first."""
+        y, seen = (
+            np.moveaxis(x.reshape(self.n_pixels, *self.frame_shape[2:], -1)[pixels], -1, 0)[:, None]
+            for x in (self.values, self.seen)
+        )
+        mean = y[:cut].sum(axis=0) / np.maximum(seen[:cut].sum(axis=0), 1)
+        past, following = (
+            Series.from_video(y[part], mean, seen[part], self.rounding)
+            for part in (slice(cut), slice(cut, end))
+        )
+        return past, following
 
     @property
     def channels(self) -> int:
@@ -79,5 +120,5 @@ class Series:
 
     def own_grams(self, rows: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Sum (T, n, n) second moments over the frames in which each of `rows` is seen."""
-        summed = self.seen[rows].astype(float) @ second.reshape(len(second), -1)
+        summed = self.seen[rows].astype(float) @ second.reshape(len(second), second[0].size)
         return summed.reshape(len(rows), *second.shape[1:])
