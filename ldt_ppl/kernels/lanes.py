@@ -1,11 +1,14 @@
 """One number for each of several pixels, held in vector registers inside Numba kernels.
 
-An array whose last axis has length `LANES` is read with `load(array, index)` and written with
-`store(array, index, value)`. Values take + - * / with each other and with floats, so a recursion
-reads as it would for one pixel. Numba's own vectoriser cannot keep such sums in registers, and
-runs the same recursions at a third of the speed.
+`load` and `store` reach arrays whose last axis has length `LANES`. Values take + - * / with each
+other and with floats, so a recursion reads as it would for one pixel.
+
+This writes LLVM's own instructions, which is why Numba and llvmlite have upper bounds. Numba
+vectorises only innermost loops, so its sums pass through memory: with pixels innermost, the Kalman
+smoother took 1.3 times as long for a state of 4, and twice as long for one of 8 or 10 (AVX-512).
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -37,10 +40,26 @@ class _Model(models.PrimitiveModel):
 
 def zeros(*shape: int) -> np.ndarray:
     """A (*shape, LANES) array that starts on a cache line, so that no load straddles two."""
-    size = int(np.prod(shape)) * LANES
+    size = math.prod(shape) * LANES
     room = np.zeros(size + 8)
     skip = -room.ctypes.data % 64 // 8
     return room[skip : skip + size].reshape(*shape, LANES)
+
+
+def pack(array: np.ndarray) -> np.ndarray:
+    """(P, ...) as (groups, ..., LANES), padded with zeros."""
+    whole, rest = divmod(len(array), LANES)
+    result = zeros(whole + (rest > 0), *array.shape[1:])
+    by_pixel = np.moveaxis(result, -1, 1)
+    by_pixel[:whole] = array[: whole * LANES].reshape(by_pixel[:whole].shape)
+    by_pixel[whole:, :rest] = array[whole * LANES :]
+    return result
+
+
+def carve(block: np.ndarray, shapes: list) -> tuple:
+    """The rows of a (size, pixels) block as one (*shape, pixels) view for each shape."""
+    parts = np.split(block, np.cumsum([math.prod(shape) for shape in shapes], dtype=int))
+    return tuple(part.reshape(*shape, -1) for part, shape in zip(parts, shapes, strict=False))
 
 
 def _spread(builder: Any, value: Any) -> Any:
@@ -64,7 +83,8 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The lanes at a tuple `index`. In an array with no axis of lanes, they share one float."""
+    """The lanes at a tuple `index`. In an array with no axis of lanes, they share one float.
+    A single index counts on through all the rows of a matrix."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _spread(builder, builder.load(_address(context, builder, signature, args), align=8))
@@ -79,7 +99,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         address = _address(context, builder, signature, args)
         builder.store(_spread(builder, args[2]), address, align=8)
 
-    if array.layout == "C" and array.dtype == types.float64 and array.ndim == len(index) + 1:
+    if array.layout == "C" and array.dtype == types.float64 and array.ndim > len(index):
         return types.none(array, index, value), generate
 
 
