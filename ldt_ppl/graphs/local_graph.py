@@ -158,7 +158,7 @@ def declare(given: Inputs) -> None:
     if "transition" in data:
         loadings = PixelLoadings("loadings", scales, dims=(*given.video_dims[1:], "state"))
         states = given.paths()
-    more = {
+    more: dict[str, Tensor] = {
         name: data[name] for name in ("opening_var", "channel_var", "color_mix") if name in data
     }
     more["gaps"] = declare_gaps("gaps", labels, data["seen"])

@@ -98,9 +98,10 @@ def sweep(
 
 def spread(holes: Holes, variances: np.ndarray, mix: np.ndarray, shape: tuple) -> np.ndarray:
     """The variance of each value of u, when the holes' moves are independent."""
-    result = np.zeros((shape[0] * shape[1], *shape[2:]))
+    result = np.zeros(np.prod(shape))
     pixels, own = np.divmod(holes.series, len(mix))
     for d in range(len(mix)):
         share = np.where(holes.alone, own == d, mix[d, own] ** 2)
-        np.add.at(result, (pixels, d, holes.time), share * variances)
+        places = (pixels * len(mix) + d) * shape[-1] + holes.time
+        result += np.bincount(places, share * variances, len(result))
     return result.reshape(shape)

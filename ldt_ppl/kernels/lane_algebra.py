@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from ldt_ppl.kernels.lanes import LANES, load, store, zero
+from ldt_ppl.runtime import compiling
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+kernel = compiling.kernel(error_model="numpy")
 
 
 @kernel

@@ -11,7 +11,8 @@ from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.grid import OPENING, STENCIL
 
-COLUMNS = 2048  # values whose regressors are gathered at once: they stay in the cache
+COLUMNS = 500  # values whose regressors are gathered at once: they stay in the cache
+BLOCK = 30_000  # values in one thread's turn
 
 
 @kernel(fastmath=True)
@@ -93,6 +94,57 @@ def regressors(
     return out
 
 
+@kernel(fastmath=True)
+def _add_outer(v: np.ndarray, sign: float, out: np.ndarray) -> None:
+    """Add sign·v vᵀ to the lower triangle of `out`, which has two rows and columns to spare. Nine
+    sums at a time stay in registers; on so thin a product BLAS takes twice as long."""
+    last = len(v) - 1
+    for a in range(0, len(v), 3):
+        for b in range(0, a + 1, 3):
+            a1, a2, b1, b2 = min(a + 1, last), min(a + 2, last), min(b + 1, last), min(b + 2, last)
+            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+            for t in range(v.shape[1]):
+                x0, x1, x2, y0, y1, y2 = v[a, t], v[a1, t], v[a2, t], v[b, t], v[b1, t], v[b2, t]
+                s00, s01, s02 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2
+                s10, s11, s12 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2
+                s20, s21, s22 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2
+            for at, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
+                out[a + at // 3, b + at % 3] += sign * total
+
+
+@kernel(fastmath=True)
+def _gram(
+    u: np.ndarray,
+    edges: np.ndarray,
+    pixels: np.ndarray,
+    d: int,
+    gains: np.ndarray,
+    frame_gains: np.ndarray,
+    away: np.ndarray,
+) -> np.ndarray:
+    size, frames = len(STENCIL) + 1, u.shape[3]
+    out, step = np.zeros((size + 2, size + 2)), max(COLUMNS // frames, 1)
+    room = np.empty(size * step * frames)
+    for start in range(0, len(pixels), step):
+        count = min(step, len(pixels) - start)
+        v = room[: size * count * frames].reshape(size * count, frames)
+        _gather(
+            u,
+            edges,
+            pixels[start : start + count],
+            d,
+            gains[start:],
+            v.reshape(size, count, frames),
+        )
+        for t in range(frames):
+            for row in range(len(v) if frame_gains[t] != 1.0 else 0):
+                v[row, t] *= frame_gains[t]
+        _add_outer(v.reshape(size, -1), 1.0, out)
+        if away.size:
+            _add_outer(np.dot(v, away).reshape(size, -1), -1.0, out)
+    return out
+
+
 def gram(
     u: np.ndarray,
     edges: np.ndarray,
@@ -103,17 +155,15 @@ def gram(
 ) -> np.ndarray:
     """Σ w V (I - away awayᵀ) Vᵀ over the pixels, with V one channel's (value, regressors) by time,
     times `frame_gains`. `weights` are (pixel,) and `away` is (time, n); n may be 0."""
-    members, scaled = np.flatnonzero(weights), np.flatnonzero(frame_gains != 1)
+    members, size = np.flatnonzero(weights), len(STENCIL) + 1
+    gains, given = np.sqrt(weights[members]), (frame_gains.copy(), np.array(away, order="C"))
 
     def block(part: slice) -> np.ndarray:
-        v = regressors(u, edges, members[part], channel, np.sqrt(weights[members[part]]))
-        for t in scaled:
-            v[..., t] *= frame_gains[t]
-        flat, along = v.reshape(len(v), -1), (v.reshape(-1, len(away)) @ away).reshape(len(v), -1)
-        return flat @ flat.T - along @ along.T
+        return _gram(u, edges, members[part], channel, gains[part], *given)[:size, :size]
 
-    blocks = map_blocks(block, len(members), max(COLUMNS // u.shape[-1], 1))
-    return sum(blocks, np.zeros((len(STENCIL) + 1,) * 2))
+    blocks = map_blocks(block, len(members), BLOCK // u.shape[-1] + 1)
+    lower = np.tril(sum(blocks, np.zeros((size, size))))
+    return lower + np.tril(lower, -1).T
 
 
 def shifted_sums(u: np.ndarray, edges: np.ndarray, channel: int, weights: np.ndarray) -> np.ndarray:
@@ -123,7 +173,7 @@ def shifted_sums(u: np.ndarray, edges: np.ndarray, channel: int, weights: np.nda
     def block(part: slice) -> np.ndarray:
         return regressors(u, edges, members[part], channel, weights[members[part]]).sum(axis=1)
 
-    blocks = map_blocks(block, len(members), max(COLUMNS // u.shape[-1], 1))
+    blocks = map_blocks(block, len(members), 4 * COLUMNS // u.shape[-1] + 1)
     return sum(blocks, np.zeros((len(STENCIL) + 1, u.shape[-1])))
 
 

@@ -68,8 +68,8 @@ class Local(_OnErrors):
         return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding)
 
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
-        """Least squares with each pixel at one contrast and next to no weight on the opening
-        frames; then the factors on the variance; then the PCA of what is left."""
+        """Least squares on what the principal components leave, with each pixel at one contrast
+        and next to no weight on the opening frames. Then the variances, and the errors' PCA."""
         series, flat, floor = problem.series, labels.ravel(), self.noise_floor(problem)
         mix, ones = local_terms.color_mix(series), np.ones((k, series.channels))
         filled = Filled(series, mix, gaps.Holes.of(series).bridged(series))
@@ -81,10 +81,9 @@ class Local(_OnErrors):
             * (member.cumsum(axis=1) % every == 0)
             / (variance + 0.1 * np.median(variance) + floor)
         )
-        ages, none = stencil.ages(series.edges), Paths.none(k, series.n_frames)
-        grams = filled.grams(
-            weights, np.tile(np.where(ages < OPENING, 1e4, 1.0), (k, 1)), none.mean
-        )
+        ages, raw = stencil.ages(series.edges), super().start(problem, labels, k, n)
+        away = np.linalg.qr(raw.paths.mean * (ages == OPENING)[:, None]).Q
+        grams = filled.grams(weights, np.tile(np.where(ages < OPENING, 1e4, 1.0), (k, 1)), away)
         terms, opening = local_terms.least_squares(grams, floor), np.ones((k, OPENING))
         theta = LocalTheta(
             Dynamics.none(k), ones[:, 0], ABSENT, Theta.dof, terms, ones, mix, opening

@@ -39,16 +39,12 @@ class Expression:
             self._function = pytensor.function(self._values, variable, mode="FAST_COMPILE")
 
     def __call__(self, point: Point) -> np.ndarray:
-        variable = self._variable
-        if not variable.owner:
-            if self._values:
-                value = np.asarray(point[str(variable.name)])
-                return value.view() if value.flags.writeable else value
-            return variable.get_value(borrow=True) if self._shared else variable.data
-        if self._values:
-            return np.array(self._function(*(np.asarray(point[str(v.name)]) for v in self._values)))
-        data = [v.get_value(borrow=True) for v in self._shared]
-        return self._memo("value", data, lambda: np.array(self._function()))
+        values = [np.asarray(point[str(v.name)]) for v in self._values]
+        values = [x.view() if x.flags.writeable else x for x in values]
+        inputs = values + [v.get_value(borrow=True) for v in self._shared]
+        if not self._variable.owner:
+            return inputs[0] if inputs else self._variable.data
+        return self._memo("value", inputs, lambda: np.array(self._function(*values)))
 
 
 class Reader:
