@@ -25,3 +25,4 @@ from .graphs.local_graph import LocalVideo as LocalVideo
 from .graphs.local_graph import local_model as local_model
 from .labels.prior import LabelPrior as LabelPrior
 from .params import Params as Params
+from .video.clips import join_clips as join_clips

@@ -9,6 +9,7 @@ from pymc.distributions.distribution import Continuous
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.kernels.dynamics import Dynamics, simulate
 from ldt_ppl.params import DIMS, DYNAMICS
+from ldt_ppl.video.footage import edges_of
 
 
 def dynamics_tensors(*values: Tensor) -> list[Tensor]:
@@ -23,24 +24,41 @@ def _normal_logp(errors: Tensor, cov: Tensor, layers: Any) -> Tensor:
     return -0.5 * ((errors @ root[layers].mT) ** 2).sum() - errors.shape[1] * log_sd[layers].sum()
 
 
-def _paths_logp(x: Tensor, layers: Any, a: Tensor, q: Tensor, mu: Tensor, s: Tensor) -> Tensor:
-    first = _normal_logp(x[:, :1] - mu[layers][:, None], s, layers)
-    return first + _normal_logp(x[:, 1:] - x[:, :-1] @ a[layers].mT, q, layers)
+def clip_tensor(clip: Tensor) -> Tensor:
+    """Each frame's clip. It is empty where there is only one."""
+    return tensor(np.empty(0) if clip is None else clip, "clip", (1,), "int64")
+
+
+def begins_of(clip: Tensor, frames: Tensor) -> Tensor:
+    """(time,) bool: a clip begins at this frame."""
+    if clip.type.shape == (0,):
+        return pt.eq(pt.arange(frames), 0)
+    return pt.concatenate([[True], pt.neq(clip[1:], clip[:-1])])
+
+
+def _paths_logp(x: Tensor, layers: Any, *inputs: Tensor) -> Tensor:
+    a, q, mu, s, clip = inputs
+    begins = begins_of(clip, x.shape[1])
+    first = _normal_logp(x[:, begins] - mu[layers][:, None], s, layers)
+    return first + _normal_logp((x[:, 1:] - x[:, :-1] @ a[layers].mT)[:, ~begins[1:]], q, layers)
 
 
 class StatePathsRV(WholeRV):
     name = "StatePaths"
     dtype = "float64"
-    parameters = DYNAMICS
+    parameters = (*DYNAMICS, "clip")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
-        return simulate(Dynamics(*args), rng.standard_normal(shape))
+        return simulate(
+            Dynamics(*args[:4]), rng.standard_normal(shape), edges_of(args[4], shape[1])
+        )
 
 
 class StatePaths(Continuous):
     """One state path per layer, (layer, time, state). Give it `dims` or `shape`.
 
-    The arguments are those of `Params`. Any of them may be a random variable.
+    The arguments are those of `Params`. Any of them may be a random variable. With `clip`,
+    the coordinate of `join_clips`, the state starts again in each clip.
     """
 
     rv_type = StatePathsRV
@@ -53,34 +71,37 @@ class StatePaths(Continuous):
         initial_mean: Tensor,
         initial_cov: Tensor,
         *,
+        clip: Tensor = None,
         shape: Any = None,
         **kwargs: Any,
     ) -> Tensor:
         inputs = dynamics_tensors(transition, state_cov, initial_mean, initial_cov)
-        return make_variable(StatePathsRV, inputs, "layer, time, state", shape, kwargs)
+        return make_variable(
+            StatePathsRV, [*inputs, clip_tensor(clip)], "layer, time, state", shape, kwargs
+        )
 
     def support_point(rv: Tensor, size: Tensor, *inputs: Tensor) -> Tensor:
         return pt.zeros([inputs[-1][axis] for axis in range(3)])
 
     def logp(value: Tensor, *inputs: Tensor) -> Tensor:
-        return _paths_logp(value, slice(None), *inputs[:4])
+        return _paths_logp(value, slice(None), *inputs[:5])
 
 
 def draw_pixel_states(
-    rng: np.random.Generator, labels: np.ndarray, dynamics: Dynamics, frames: int
+    rng: np.random.Generator, labels: np.ndarray, dynamics: Dynamics, edges: np.ndarray
 ) -> np.ndarray:
-    noise = rng.standard_normal((labels.size, frames, dynamics.transition.shape[-1]))
-    paths = simulate(dynamics.take(np.maximum(labels.ravel(), 0)), noise)
+    noise = rng.standard_normal((labels.size, edges[-1], dynamics.transition.shape[-1]))
+    paths = simulate(dynamics.take(np.maximum(labels.ravel(), 0)), noise, edges)
     return paths.reshape(*labels.shape, *noise.shape[1:])
 
 
 class PixelStatesRV(WholeRV):
     name = "PixelStates"
     dtype = "float64"
-    parameters = ("labels", *DYNAMICS)
+    parameters = ("labels", *DYNAMICS, "clip")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
-        return draw_pixel_states(rng, args[0], Dynamics(*args[1:]), shape[2])
+        return draw_pixel_states(rng, args[0], Dynamics(*args[1:5]), edges_of(args[5], shape[2]))
 
 
 class PixelStates(Continuous):
@@ -98,11 +119,12 @@ class PixelStates(Continuous):
         initial_mean: Tensor,
         initial_cov: Tensor,
         *,
+        clip: Tensor = None,
         shape: Any = None,
         **kwargs: Any,
     ) -> Tensor:
         dynamics = dynamics_tensors(transition, state_cov, initial_mean, initial_cov)
-        inputs = [tensor(labels, "labels", (2,), "int8"), *dynamics]
+        inputs = [tensor(labels, "labels", (2,), "int8"), *dynamics, clip_tensor(clip)]
         return make_variable(PixelStatesRV, inputs, "row, col, time, state", shape, kwargs)
 
     def support_point(rv: Tensor, size: Tensor, *inputs: Tensor) -> Tensor:
@@ -110,4 +132,4 @@ class PixelStates(Continuous):
 
     def logp(value: Tensor, labels: Tensor, *inputs: Tensor) -> Tensor:
         paths = value.reshape((-1, value.shape[2], value.shape[3]))
-        return _paths_logp(paths, pt.clip(labels.ravel(), 0, inputs[0].shape[0] - 1), *inputs[:4])
+        return _paths_logp(paths, pt.clip(labels.ravel(), 0, inputs[0].shape[0] - 1), *inputs[:5])

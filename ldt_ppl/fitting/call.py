@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Literal
 
 from ldt_ppl import models
@@ -23,7 +24,7 @@ from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.progress import reporting
 from ldt_ppl.steps.methods import LABEL_UPDATES
-from ldt_ppl.video.footage import check_footage, video_array
+from ldt_ppl.video.footage import check_footage, described, video_array
 
 
 def fit(
@@ -98,12 +99,10 @@ def fit(
     check_memory(array.shape, kind, n_layers, state_dim, limits)
     if mask is None and is_fit_of(init, array):
         mask = init.labels < 0
-    footage = check_footage(array, mask)
+    footage = check_footage(video, mask)
     plan = make_plan(footage, kind, n_layers, state_dim, label_prior, init, fixed)
     with reporting(progressbar) as report:
         result = solve(footage, kind, scheme, plan, limits, label_update, rng, executor, report)
-    for name, convert in (("fps", float), ("source_dtype", str)):
-        if name in getattr(video, "attrs", {}):
-            result.video.attrs[name] = convert(video.attrs[name])
+    result = replace(result, video=described(video, footage.video))
     warn_of_trouble(result)
     return Fit(**vars(result))

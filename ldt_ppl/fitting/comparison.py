@@ -19,7 +19,7 @@ from ldt_ppl.inference.plan import check_layers
 from ldt_ppl.inference.schemes import SCHEMES
 from ldt_ppl.models import NAMES
 from ldt_ppl.search.restarts import find_labels
-from ldt_ppl.video.footage import check_footage, video_array
+from ldt_ppl.video.footage import check_footage, described, video_array
 
 _SCHEMES: dict[str, Any] = {name: {"inference": name} for name in SCHEMES} | {
     "cluster": {"label_update": "cluster"}
@@ -67,7 +67,7 @@ def compare(
         options: other keywords of `fit`.
     """
     chosen = _check_pairs(pairs, options)
-    frames, rng = video_array(video), generator(random_seed)
+    frames, rng = described(video, video_array(video)), generator(random_seed)
     held = max(len(frames) // 10, 1) if holdout is None else whole_number(holdout, "holdout")
     if len(frames) - held < 3:
         raise InputError(
@@ -90,7 +90,7 @@ def compare(
     for model, scheme in chosen:
         began = time.perf_counter()
         result = fits[model, scheme] = fit(
-            footage.video, k, model=model, **_SCHEMES[scheme], **options
+            frames[:-held], k, model=model, **_SCHEMES[scheme], **options
         )
         seconds = time.perf_counter() - began
         scored = result.score(frames[-held:]).attrs

@@ -18,32 +18,48 @@ from ldt_ppl.models.state import Problem, Theta
 from ldt_ppl.params import DYNAMICS, Params, check_params
 from ldt_ppl.runtime.hooks import in_float64
 from ldt_ppl.runtime.memory import require_memory
-from ldt_ppl.video.footage import VIDEO_DIMS, check_values, inside_of, seen_values, video_array
+from ldt_ppl.video.footage import (
+    VIDEO_DIMS,
+    check_values,
+    clip_edges,
+    inside_of,
+    seen_values,
+    video_array,
+)
 
 type Declare = Callable[[Inputs], None]
 type Parameter = Callable[[str, np.ndarray, tuple[str, ...]], Tensor]  # from name, value and dims
 
 
 class Inputs:
-    """Declares the inputs in the enclosing model, which borrows the arrays. `clip` holds `frames`,
-    `seen`, `mask` and `pixel_mean`. With `parameter`, the parameters are variables of that kind."""
+    """Declares the inputs in the enclosing model, which borrows the arrays. `footage` holds
+    `frames`, `seen`, `mask`, `pixel_mean` and, for joined clips, `clip`. With `parameter`, the
+    parameters are variables of that kind."""
 
     def __init__(
-        self, clip: dict, theta: Theta, prior: LabelPrior, parameter: Parameter | None = None
+        self, footage: dict, theta: Theta, prior: LabelPrior, parameter: Parameter | None = None
     ) -> None:
-        self.prior, self.dof, shape = prior, theta.dof, clip["frames"].shape
+        self.prior, self.dof, shape = prior, theta.dof, footage["frames"].shape
         self.video_dims = video = VIDEO_DIMS[: len(shape)]
-        self.site_dims = sites = VIDEO_DIMS[3 - clip["mask"].ndim : 3]
-        weights, _ = prior_arrays(prior, len(theta.noise_var), clip["mask"].shape)
+        self.site_dims = sites = VIDEO_DIMS[3 - footage["mask"].ndim : 3]
+        weights, _ = prior_arrays(prior, len(theta.noise_var), footage["mask"].shape)
         estimated = {name: x for name, x in theta.arrays(shape[1:]).items() if x.size}
-        dims = {"frames": video, "seen": video, "mask": sites, "weights": ("layer",)}
+        dims = {
+            "clip": ("time",),
+            "frames": video,
+            "seen": video,
+            "mask": sites,
+            "weights": ("layer",),
+        }
         dims["coupling"] = ("direction", *sites) if np.ndim(prior.coupling) else ()
         dims |= {
             k: tuple(d for d in v if d != "channel" or d in video) for k, v in theta.dims.items()
         }
         self.data: dict[str, Tensor] = {}
         given = (
-            clip | estimated | {"weights": np.array(weights), "coupling": np.array(prior.coupling)}
+            footage
+            | estimated
+            | {"weights": np.array(weights), "coupling": np.array(prior.coupling)}
         )
         for name, value in sorted(given.items()):
             for dim, length in zip(dims[name], value.shape, strict=True):
@@ -51,6 +67,7 @@ class Inputs:
                     pm.modelcontext(None).add_coord(dim, length=length)
             make = parameter if parameter and name in estimated else self.constant
             self.data[name] = make(name, value, dims[name])
+        self.clip = self.data.get("clip")
         self.dynamics = [self.data.get(name) for name in DYNAMICS]
 
     @staticmethod
@@ -66,11 +83,15 @@ class Inputs:
         return Potts("labels", weights, coupling, neighbors=neighbors, mask=mask, dims=dims)
 
     def paths(self) -> Tensor:
-        return StatePaths("states", *self.dynamics, dims=("layer", "time", "state"))
+        return StatePaths("states", *self.dynamics, clip=self.clip, dims=("layer", "time", "state"))
 
     def observe(self, distribution: Any, *parents: Tensor, **more: Tensor) -> None:
         more |= {name: self.data[name] for name in ("noise_var", "pixel_mean", "seen")}
         distribution("video", *parents, **more, observed=self.data["frames"], dims=self.video_dims)
+
+
+def _clip(edges: np.ndarray) -> dict[str, np.ndarray]:
+    return {"clip": np.arange(len(edges) - 1).repeat(np.diff(edges))} if len(edges) > 2 else {}
 
 
 def declaration(model: Model) -> Declare:
@@ -89,10 +110,12 @@ def build(
     seen = np.isfinite(array)  # whatever the mask, which pm.set_data may change
     mean = np.zeros(array.shape[1:]) if params.pixel_mean is None else np.array(params.pixel_mean)
     frames = np.where(seen, array, 0).astype(float, copy=False)
-    clip = {"frames": frames, "seen": seen, "mask": ~inside, "pixel_mean": mean}
+    footage = {"frames": frames, "seen": seen, "mask": ~inside, "pixel_mean": mean} | _clip(
+        clip_edges(video)
+    )
     with in_float64(), pm.Model(model=None) as graph:
         declare(
-            Inputs(clip, model.theta.of(vars(params)), LabelPrior() if prior is None else prior)
+            Inputs(footage, model.theta.of(vars(params)), LabelPrior() if prior is None else prior)
         )
     return graph
 
@@ -102,8 +125,12 @@ def for_em(model: Model, problem: Problem, theta: Theta) -> pm.Model:
     series, shape = problem.series, problem.series.frame_shape
     frames, seen = (x.T.reshape(-1, *shape) for x in (series.values, series.seen))
     mask = ~problem.lattice.inside
-    clip = {"frames": frames, "seen": seen, "mask": mask, "pixel_mean": np.zeros(shape)}
+    footage = {"frames": frames, "seen": seen, "mask": mask, "pixel_mean": np.zeros(shape)} | _clip(
+        series.edges
+    )
     with in_float64(), pm.Model(model=None) as graph:
-        given = Inputs(clip, theta, problem.prior, lambda name, _, dims: pm.Flat(name, dims=dims))
+        given = Inputs(
+            footage, theta, problem.prior, lambda name, _, dims: pm.Flat(name, dims=dims)
+        )
         declaration(model)(given)
     return graph

@@ -10,6 +10,7 @@ from ldt_ppl.distributions import video as parts
 from ldt_ppl.distributions.base import Tensor, tensor
 from ldt_ppl.distributions.gaps import declare_gaps
 from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
+from ldt_ppl.distributions.states import begins_of, clip_tensor
 from ldt_ppl.errors import InputError
 from ldt_ppl.graphs.inputs import Inputs, build
 from ldt_ppl.kernels import stencil
@@ -18,6 +19,7 @@ from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.models import local
 from ldt_ppl.models.base import Model
 from ldt_ppl.params import Params
+from ldt_ppl.video.footage import edges_of
 from ldt_ppl.video.grid import OPENING, STENCIL
 
 REACH = int(np.abs(STENCIL).max())
@@ -27,7 +29,7 @@ class LocalVideoRV(parts.VideoRV):
     name = "LocalVideo"
     parameters = (
         *("labels", "states", "loadings", "scales", "local_terms", "channel_var", "color_mix"),
-        *("opening_var", "gaps", "noise_var", "pixel_mean", "seen"),
+        *("opening_var", "gaps", "clip", "noise_var", "pixel_mean", "seen"),
     )
 
     def model(self, inputs: dict[str, Tensor]) -> Model:
@@ -35,13 +37,14 @@ class LocalVideoRV(parts.VideoRV):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         labels, states, loadings, scales, terms, channel_var, mix, opening_var = args[:8]
-        (noise_var, mean, seen), edges = args[9:], np.array([0, shape[0]])
+        (noise_var, mean, seen), edges = args[10:], edges_of(args[9], shape[0])
         full = (*shape[:3], len(mix))
         noise = np.sqrt(scales * noise_var[labels])[..., None] * rng.standard_normal(full)
         if states.size:
             noise += signal(labels, states, loadings).reshape(full)
         noise = np.moveaxis(noise * np.sqrt(channel_var[labels]), 0, -1).copy()
-        noise[..., :OPENING] *= np.sqrt(opening_var[labels][:, :, None, : shape[0]])
+        by_age = np.c_[opening_var, np.ones(len(opening_var))]
+        noise *= np.sqrt(by_age[:, stencil.ages(edges)])[labels][:, :, None]
         alive = (
             np.broadcast_to(seen, shape).any(axis=0).reshape(full[1:]) & (labels >= 0)[..., None]
         )
@@ -62,6 +65,7 @@ class LocalVideo(parts.Video):
         states, loadings: `StatePaths` and `PixelLoadings`, or both None for local terms alone.
         local_terms, color_mix: θ and M, as in `Params`.
         opening_var, channel_var: the two factors of ρ², likewise.
+        clip: as in `StatePaths`. The terms don't reach from one clip into the next.
 
     Example:
         >>> with pm.Model():
@@ -91,6 +95,7 @@ class LocalVideo(parts.Video):
         channel_var: Tensor = None,
         color_mix: Tensor = None,
         gaps: Tensor = None,
+        clip: Tensor = None,
         pixel_mean: Tensor = None,
         seen: Tensor = None,
         shape: Any = None,
@@ -117,13 +122,14 @@ class LocalVideo(parts.Video):
                 (2,),
             ),
             tensor(none.ravel() if gaps is None else gaps, "gaps", (1,)),
+            clip_tensor(clip),
         ]
         rest = (noise_var, pixel_mean, seen, shape)
         return parts.make_video(LocalVideoRV, labels, inputs, color, rest, kwargs)
 
     def logp(value: Tensor, *inputs: Tensor) -> Tensor:
         labels, states, loadings, scales, terms, channel_var, mix, opening_var = inputs[:8]
-        gaps, r, mean, seen, _ = inputs[8:]
+        gaps, clip, r, mean, seen, _ = inputs[8:]
         d, counted, z = parts.flatten(value, labels, r, mean, seen)
         alive = pt.ones_like(counted) * counted.max(axis=2, keepdims=True)
         d = d * counted
@@ -136,14 +142,17 @@ class LocalVideo(parts.Video):
         own = terms.reshape((terms.shape[0], -1, len(STENCIL)))[z].reshape(
             (rows, cols, -1, len(STENCIL), 1)
         )
+        begins = begins_of(clip, frames)
+        ages = pt.where(begins, 0, pt.where(pt.concatenate([[True], begins[:-1]]), 1, OPENING))
         for k, (lag, down, right) in enumerate(STENCIL.tolist()):
             top, left, first = REACH + down, REACH + right, REACH - lag
             u -= (
                 own[:, :, :, k]
+                * (ages >= lag)
                 * padded[top : top + rows, left : left + cols, :, first : first + frames]
             )
         by_age = pt.concatenate([opening_var, pt.ones_like(opening_var[:, :1])], axis=1)
-        frame_var = by_age[:, pt.minimum(pt.arange(frames), OPENING)]
+        frame_var = by_age[:, ages]
         variance = (channel_var[:, :, None] * frame_var[:, None])[z]
         errors = u.reshape(d.shape) / pt.sqrt(variance)
         if states.type.shape[-1] != 0:
@@ -161,7 +170,7 @@ def declare(given: Inputs) -> None:
     more: dict[str, Tensor] = {
         name: data[name] for name in ("opening_var", "channel_var", "color_mix") if name in data
     }
-    more["gaps"] = declare_gaps("gaps", labels, data["seen"])
+    more["clip"], more["gaps"] = given.clip, declare_gaps("gaps", labels, data["seen"])
     given.observe(LocalVideo, labels, states, loadings, scales, data["local_terms"], **more)
 
 

@@ -104,7 +104,10 @@ class Variational(Scheme):
         for _ in range(2):
             probs = potts.mean_field_sweep(field, table, probs)
         bound = np.vdot(probs, table) + potts.expected_log_prior(field, probs) + entr(probs).sum()
-        bound += self.model.path_log_prior(state.theta, state.paths) + state.entropy
+        bound += (
+            self.model.path_log_prior(state.theta, state.paths, self.problem.series.edges)
+            + state.entropy
+        )
         return Step(*update(probs), {self.objective: np.array([bound])})
 
     def finish(self, state: State) -> State:
@@ -123,7 +126,7 @@ class Variational(Scheme):
                 paths = Paths(chain.sample(markov, rng.standard_normal(markov.offset.shape)))
                 point["states"] = paths.mean
             table = model.label_table(problem.series, state.theta, point, memo)[0]
-            log_prior = model.path_log_prior(state.theta, paths)
+            log_prior = model.path_log_prior(state.theta, paths, problem.series.edges)
             yield point, draw_stats(problem.field, table, labels, before.ravel(), log_prior)
 
     def label_probs(self, state: State, labels: np.ndarray) -> np.ndarray:

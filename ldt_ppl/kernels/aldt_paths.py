@@ -3,6 +3,9 @@
 Pixels stream through the Kalman kernels in blocks, and only their sums over time are kept.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from ldt_ppl.kernels import chain, kalman
@@ -30,6 +33,27 @@ def layer_model(dynamics: Dynamics, noise_var: np.ndarray, j: int) -> tuple:
     return (*(array[j] for array in dynamics.arrays()), noise_var[j])
 
 
+def by_clip(block: tuple, edges: np.ndarray) -> Iterator[tuple]:
+    """The result of `block_of`, for each clip in turn."""
+    y, seen, c = block
+    return ((y[..., a:b], seen[..., a:b], c) for a, b in pairwise(edges))
+
+
+def smooth(
+    model: tuple, block: tuple, edges: np.ndarray, weights: np.ndarray
+) -> tuple[kalman.Smoothed, PathSums]:
+    """The clips' moments end to end, with V_T of the last one, and their `path_sums`."""
+    parts = [kalman.smooth(model, *clip) for clip in by_clip(block, edges)]
+    sums = add_up([path_sums(model, part, weights) for part in parts])
+    if len(parts) == 1:
+        return parts[0], sums
+    likelihoods, means, variances, all_covs = zip(*parts, strict=True)
+    covs = np.sum(all_covs, axis=0)
+    covs[:, 0], covs[:, 1] = all_covs[0][:, 0], all_covs[-1][:, 1]
+    whole = np.sum(likelihoods, axis=0), np.concatenate(means, 1), np.concatenate(variances, 2)
+    return kalman.Smoothed(*whole, covs), sums
+
+
 def table(
     series: Series, dynamics: Dynamics, loadings: np.ndarray, noise_var: np.ndarray
 ) -> np.ndarray:
@@ -39,7 +63,8 @@ def table(
     def block(pixels: slice) -> None:
         for j, row in enumerate(result):
             model = layer_model(dynamics, noise_var, j)
-            row[pixels] = kalman.log_densities(model, *block_of(series, loadings[j], pixels)).sum(1)
+            clips = by_clip(block_of(series, loadings[j], pixels), series.edges)
+            row[pixels] = sum(kalman.log_densities(model, *clip).sum(axis=1) for clip in clips)
 
     for_blocks(block, series.n_pixels, BLOCK)
     return result
@@ -87,17 +112,16 @@ def sums_and_loadings(
     def in_layer(pixels: slice, j: int) -> tuple:
         model = layer_model(dynamics, noise_var, j)
         y, seen, c = block_of(series, new[j], pixels)
-        smoothed = kalman.smooth(model, y, seen, c)
-        energy = np.vecdot(y, y)
+        energy, weights = np.vecdot(y, y), probs[j, pixels]
         moving = (energy + np.vecdot(c @ model[1], c)).sum(axis=1) > STILL * noise_var[j]
+        smoothed, sums = smooth(model, (y, seen, c), series.edges, weights * moving)
         x = smoothed.mean[:, None]
         grams = smoothed.covs[:, 4:] + (x * seen[..., None]).mT @ x
         targets = y @ smoothed.mean
         if update_loadings:
             c[:] = solve_normal(grams.reshape(-1, n, n), targets.reshape(-1, n)).reshape(c.shape)
         squares = energy + np.vecdot(c, np.matvec(grams, c) - 2 * targets)
-        weights = probs[j, pixels]
-        return (*path_sums(model, smoothed, weights * moving), weights @ squares.sum(axis=1))
+        return (*sums, weights @ squares.sum(axis=1))
 
     def block(pixels: slice) -> tuple[PathSums, np.ndarray]:
         layers = [in_layer(pixels, j) for j in range(len(probs))]
@@ -130,7 +154,7 @@ def draw_states(
         c = c * (labels[pixels] >= 0)[:, None, None]
         precision = np.einsum("pdt,pdab->ptab", seen, outer(c, c))
         evidence = chain.Evidence(y.mT @ c, precision).over(noise_var[layers])
-        conditional = chain.condition(dynamics.take(layers), evidence)
+        conditional = chain.condition(dynamics.take(layers), evidence, series.edges)
         states[pixels] = chain.sample(conditional, noise[pixels])
 
     for_blocks(block, series.n_pixels, 64)

@@ -8,7 +8,7 @@ allows. Without reflections, states that turn the wrong way round could never be
 
 import numpy as np
 
-from ldt_ppl.kernels.dynamics import Dynamics
+from ldt_ppl.kernels.dynamics import Dynamics, Paths
 from ldt_ppl.runtime.compiling import kernel
 
 
@@ -77,15 +77,15 @@ def draw_bases(
     gram: np.ndarray,
     n_series: np.ndarray,
     rng: np.random.Generator,
+    edges: np.ndarray | None = None,
 ) -> np.ndarray:
     """(K, n, n): each layer's R after 4n proposals. `gram` is Σ c cᵀ/s over its `n_series`."""
     k, frames, n = states.shape
     p, a = dynamics.precisions, dynamics.transition
     pull = p.state @ a
     forms = np.stack([p.initial, a.mT @ pull, p.state, -2 * pull], axis=1)
-    first, before, after = states[:, :1], states[:, :-1], states[:, 1:]
-    pairs = ((first, first), (before, before), (after, after), (after, before))
-    sums = np.stack([left.mT @ right for left, right in pairs], axis=1)
+    path = Paths(states).sums(edges)
+    sums = np.stack([path.first_outer, path.before, path.after, path.cross], axis=1)
     anchor = np.matvec(p.initial, dynamics.initial_mean)
     normal, uniform = rng.standard_normal((k, 4 * n)), 1 - rng.random((k, 4 * n, 4))
     uniform[..., :2] = 1 - uniform[..., :2]  # indices need [0, 1), the logarithm (0, 1]
@@ -95,7 +95,7 @@ def draw_bases(
                 forms[j],
                 sums[j],
                 anchor[j],
-                states[j, 0],
+                path.first[j].copy(),
                 gram[j],
                 float(frames - n_series[j]),
                 (1.0, 2 / np.sqrt(frames + n_series[j])),

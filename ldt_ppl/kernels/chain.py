@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ldt_ppl.kernels.dynamics import Dynamics, Paths
+from ldt_ppl.kernels.dynamics import Dynamics, Paths, restarts
 from ldt_ppl.kernels.linalg import _inverse_root
 from ldt_ppl.runtime.compiling import kernel
 
@@ -40,6 +40,7 @@ def _filter(
     s_inv: np.ndarray,
     h: np.ndarray,
     j: np.ndarray,
+    begins: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     paths, frames, n = h.shape
     gain, offset, root = np.zeros(j.shape), np.empty(h.shape), np.empty(j.shape)
@@ -48,12 +49,13 @@ def _filter(
     for k in range(paths if n else 0):
         pull = np.dot(q_inv[k], a[k])
         anchor = np.dot(s_inv[k], mu[k])
-        total[:] = 0.0
-        carried[:] = 0.0
         for t in range(frames - 1, -1, -1):
-            prior = q_inv[k] if t else s_inv[k]
+            if t == frames - 1 or begins[t + 1]:
+                total[:] = 0.0
+                carried[:] = 0.0
+            prior = s_inv[k] if begins[t] else q_inv[k]
             for u in range(n):
-                eta[u] = h[k, t, u] + carried[u] + (0.0 if t else anchor[u])
+                eta[u] = h[k, t, u] + carried[u] + (anchor[u] if begins[t] else 0.0)
                 for v in range(n):
                     info[u, v] = j[k, t, u, v] + 0.5 * (total[u, v] + total[v, u])
             for u in range(n):
@@ -62,7 +64,7 @@ def _filter(
             _inverse_root(total, 0.0, work, root[k, t])
             np.dot(root[k, t].T, root[k, t], cov)
             np.dot(cov, eta, offset[k, t])
-            if t:
+            if not begins[t]:
                 np.dot(cov, pull, gain[k, t])
                 # A product, where the usual form subtracts: it keeps its digits when Q is tiny.
                 np.dot(info, a[k], work)
@@ -71,12 +73,14 @@ def _filter(
     return gain, offset, root
 
 
-def condition(dynamics: Dynamics, evidence: Evidence) -> Conditional:
+def condition(
+    dynamics: Dynamics, evidence: Evidence, edges: np.ndarray | None = None
+) -> Conditional:
+    """The state starts again in each clip between the `edges`."""
     p = dynamics.precisions
     small = (dynamics.transition, p.state, dynamics.initial_mean, p.initial)
-    return Conditional(
-        *_filter(*(np.array(x, order="C") for x in small), *map(np.ascontiguousarray, evidence))
-    )
+    arrays = [*(np.array(x, order="C") for x in small), *map(np.ascontiguousarray, evidence)]
+    return Conditional(*_filter(*arrays, restarts(edges, evidence.shift.shape[1])))
 
 
 @kernel(fastmath=True)

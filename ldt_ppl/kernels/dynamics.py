@@ -103,27 +103,42 @@ class Paths:
         covs = (None if c is None else turn @ c @ turn.mT for c in (self.cov, self.lag_cov))
         return Paths(self.mean @ basis.mT, *covs)
 
-    def sums(self) -> PathSums:
-        x = self.mean
-        cross = x[:, 1:].mT @ x[:, :-1]
+    def sums(self, edges: np.ndarray | None = None) -> PathSums:
+        """Each clip between the `edges` is a path of its own."""
+        x, (starts, later) = self.mean, first_and_later(edges, self.mean.shape[1])
+        cross = x[:, later].mT @ x[:, later - 1]
         return PathSums(
-            paths=np.ones(len(x)),
-            steps=np.full(len(x), x.shape[1] - 1.0),
-            first=x[:, 0],
-            first_outer=self.gram(slice(1)),
-            before=self.gram(slice(-1)),
-            after=self.gram(slice(1, None)),
-            cross=cross if self.lag_cov is None else cross + self.lag_cov.sum(axis=1),
+            paths=np.full(len(x), len(starts), float),
+            steps=np.full(len(x), len(later), float),
+            first=x[:, starts].sum(axis=1),
+            first_outer=self.gram(starts),
+            before=self.gram(later - 1),
+            after=self.gram(later),
+            cross=cross if self.lag_cov is None else cross + self.lag_cov[:, later - 1].sum(axis=1),
         )
 
 
-def simulate(dynamics: Dynamics, noise: np.ndarray) -> np.ndarray:
+def restarts(edges: np.ndarray | None, frames: int) -> np.ndarray:
+    """(T,) bool: a clip begins here. Without `edges` there is one clip."""
+    begins = np.zeros(frames, bool)
+    begins[0 if edges is None else edges[:-1]] = True
+    return begins
+
+
+def first_and_later(edges: np.ndarray | None, frames: int) -> tuple[np.ndarray, np.ndarray]:
+    begins = restarts(edges, frames)
+    return begins.nonzero()[0], (~begins).nonzero()[0]
+
+
+def simulate(dynamics: Dynamics, noise: np.ndarray, edges: np.ndarray | None = None) -> np.ndarray:
     """Turn (K, T, n) standard normal noise into state paths."""
+    starts, later = first_and_later(edges, noise.shape[1])
     x = noise @ np.linalg.cholesky(dynamics.state_cov).mT
-    x[:, 0] = dynamics.initial_mean + np.matvec(
-        np.linalg.cholesky(dynamics.initial_cov), noise[:, 0]
+    x[:, starts] = (
+        dynamics.initial_mean[:, None]
+        + noise[:, starts] @ np.linalg.cholesky(dynamics.initial_cov).mT
     )
-    for t in range(1, x.shape[1]):
+    for t in later:
         x[:, t] += np.matvec(dynamics.transition, x[:, t - 1])
     return x
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ldt_ppl.kernels import aldt_paths, kalman, predict, spectrum
-from ldt_ppl.kernels.dynamics import Dynamics, Paths, add_up, simulate
+from ldt_ppl.kernels.dynamics import Dynamics, Paths, PathSums, add_up, simulate
 from ldt_ppl.labels.matching import frequencies
 from ldt_ppl.models import ldt
 from ldt_ppl.models.base import Follow, Model, Rng, Update, nothing_follows
@@ -37,7 +37,7 @@ class ALDT(Model):
         table = memo("table", (series, theta), lambda: aldt_paths.table(series, *_unpacked(theta)))
         return table, nothing_follows
 
-    def path_log_prior(self, theta: Theta, paths: Paths) -> float:
+    def path_log_prior(self, theta: Theta, paths: Paths, edges: np.ndarray) -> float:
         return 0.0
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
@@ -83,8 +83,7 @@ class ALDTPredictor(Predictor):
         self.spread = self.theta.dynamics.initial_cov.copy()
         sums: dict[int, list] = {}
         for j, pixels, _ in self.blocks():
-            smoothed, weights = self._smooth(j, pixels), np.ones(len(pixels))
-            sums.setdefault(j, []).append(aldt_paths.path_sums(self._layer(j), smoothed, weights))
+            sums.setdefault(j, []).append(self._smooth(j, pixels)[1])
         for j, parts in sums.items():
             total = add_up(parts)
             self.spread[j] = total.after / total.steps
@@ -92,15 +91,15 @@ class ALDTPredictor(Predictor):
     def _layer(self, j: int) -> tuple:
         return aldt_paths.layer_model(self.theta.dynamics, self.theta.noise_var, j)
 
-    def _smooth(self, j: int, pixels: np.ndarray) -> kalman.Smoothed:
+    def _smooth(self, j: int, pixels: np.ndarray) -> tuple[kalman.Smoothed, PathSums]:
         block = aldt_paths.block_of(self.series, self.loadings, pixels)
-        return kalman.smooth(self._layer(j), *block)
+        return aldt_paths.smooth(self._layer(j), block, self.series.edges, np.ones(len(pixels)))
 
     def moments(self, ahead: int) -> Iterator[Moments]:
         dynamics = spectrum.stabilized(self.theta.dynamics, self.spread)
         unseen = np.einsum("kab,kab->k", self.loading_spread(), self.spread)
         for j, pixels, rows in self.blocks():
-            smoothed = self._smooth(j, pixels)
+            smoothed = self._smooth(j, pixels)[0]
             c = self.loadings[rows].reshape(len(pixels), self.series.channels, -1)
             x, variance = smoothed.mean, smoothed.signal_var
             if ahead:
@@ -117,15 +116,18 @@ class ALDTPredictor(Predictor):
             past, new = (
                 aldt_paths.block_of(s, self.loadings, pixels) for s in (self.series, following)
             )
-            y, seen = (np.concatenate([past[i], new[i]], axis=-1) for i in (0, 1))
+            y, seen = (
+                np.concatenate([past[i][..., self.series.edges[-2] :], new[i]], axis=-1)
+                for i in (0, 1)
+            )
             densities = kalman.log_densities(self._layer(j), y, seen, past[2])
-            result[j] += densities[:, self.series.n_frames :].sum(axis=0)
+            result[j] += densities[:, -following.n_frames :].sum(axis=0)
         return result
 
     def simulate(self, frames: int, noise: bool, rng: Rng) -> Iterator[Values]:
         dynamics, n = self.sustained(), self.spread.shape[-1]
         for j, pixels, rows in self.blocks():
-            own = starting_at(self._smooth(j, pixels).mean[:, -1], dynamics.take([j]))
+            own = starting_at(self._smooth(j, pixels)[0].mean[:, -1], dynamics.take([j]))
             x = simulate(own, rng.standard_normal((len(pixels), frames, n)))
             c = self.loadings[rows].reshape(len(pixels), -1, n)
             yield self.noisy(rows, (c @ x.mT).reshape(len(rows), -1), noise, rng)

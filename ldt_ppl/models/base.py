@@ -114,8 +114,8 @@ class Model(ABC):
         paths = Paths(point.get("states", state.paths.mean))
         return State(state.theta, potts.one_hot(point["labels"], len(state.probs)), paths)
 
-    def path_log_prior(self, theta: Theta, paths: Paths) -> float:
-        return dynamics.log_density(theta.dynamics, paths.sums())
+    def path_log_prior(self, theta: Theta, paths: Paths, edges: np.ndarray) -> float:
+        return dynamics.log_density(theta.dynamics, paths.sums(edges))
 
     @abstractmethod
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:

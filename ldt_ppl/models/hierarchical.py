@@ -56,7 +56,11 @@ class Hierarchical(Model):
             return y * np.sqrt(weights / weights.mean())[:, None]
 
         x, noise_var = principal_paths(problem.series, labels, (k, n), floor, to_one_contrast)
-        return State(Theta(least_squares(x), noise_var, ABSENT), potts.one_hot(labels, k), Paths(x))
+        return State(
+            Theta(least_squares(x, problem.series.edges), noise_var, ABSENT),
+            potts.one_hot(labels, k),
+            Paths(x),
+        )
 
     def start_at(self, problem: Problem, theta: Theta, search: Callable[[], np.ndarray]) -> State:
         """These parameters know no pixels, so each region that the search finds gets the layer
@@ -88,9 +92,12 @@ class Hierarchical(Model):
         loadings = point["loadings"].reshape(len(series.count), n)
         weights = potts.one_hot(labels, k) / point["scales"].ravel()
         evidence, gram = layered.evidence(series, weights, [loadings] * k)
-        states, layers = draw_paths(theta, evidence, rng), collapsed.series_layers(series, labels)
+        states, layers = (
+            draw_paths(theta, evidence, series, rng),
+            collapsed.series_layers(series, labels),
+        )
         sizes = np.bincount(layers + 1, minlength=k + 1)[1:]
-        bases = basis.draw_bases(theta.dynamics, states, gram, sizes, rng)
+        bases = basis.draw_bases(theta.dynamics, states, gram, sizes, rng, series.edges)
         turned = collapsed.by_layer(loadings, layers, np.linalg.inv(bases))
         return {"states": states @ bases.mT, "loadings": turned}
 
@@ -108,7 +115,7 @@ class Hierarchical(Model):
         x, member = Paths(point["states"]), potts.one_hot(point["labels"], k)
         loadings = point["loadings"].reshape(len(series.count), x.mean.shape[-1])
         sums = collapsed.pixel_sums(series, member, 1 / point["scales"].ravel(), [loadings] * k)
-        return Statistics(x.sums(), sums.squares(x), sums.values, own=sums)
+        return Statistics(x.sums(series.edges), sums.squares(x), sums.values, own=sums)
 
     def mean_field(self, problem: Problem, state: State) -> tuple[np.ndarray, Update]:
         pixels = Collapsed(problem.series, state.paths, state.theta.noise_var, state.theta.dof)
@@ -118,8 +125,10 @@ class Hierarchical(Model):
         self, pixels: Collapsed, state: State, probs: np.ndarray
     ) -> tuple[State, Statistics]:
         sums = pixels.expected_sums(probs)
-        new = with_paths(state, probs, sums.evidence)
-        return new, Statistics(new.paths.sums(), sums.squares(new.paths), sums.values, own=sums)
+        new = with_paths(state, probs, sums.evidence, pixels.series)
+        return new, Statistics(
+            new.paths.sums(pixels.series.edges), sums.squares(new.paths), sums.values, own=sums
+        )
 
     def maximize(self, problem: Problem, state: State, stats: Statistics) -> State:
         return self.expanded(problem, super().maximize(problem, state, stats), stats.own)

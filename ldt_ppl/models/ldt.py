@@ -43,7 +43,11 @@ class LDT(Model):
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
         x, noise_var = principal_paths(problem.series, labels, (k, n), FLOOR * problem.variance)
         paths = Paths(x / np.sqrt(np.mean(x**2, axis=1, keepdims=True)))
-        theta = Theta(least_squares(paths.mean), noise_var, layered.regress(problem.series, paths))
+        theta = Theta(
+            least_squares(paths.mean, problem.series.edges),
+            noise_var,
+            layered.regress(problem.series, paths),
+        )
         return State(theta, potts.one_hot(labels, k), paths)
 
     def label_table(
@@ -57,7 +61,7 @@ class LDT(Model):
     ) -> Point:
         last: dict = memo("evidence", (series, theta), dict)
         evidence = _evidence(series, theta.loadings, point["labels"], last)
-        return {"states": draw_paths(theta, evidence, rng)}
+        return {"states": draw_paths(theta, evidence, series, rng)}
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
         pairs = [(point["labels"].ravel(), point["states"]) for point in draws]
@@ -65,17 +69,22 @@ class LDT(Model):
         held = theta.loadings if "loadings" in problem.fixed else None
         loadings, squares = layered.maximize_from_draws(problem.series, labels, states, held)
         values = problem.values(frequencies(labels, len(squares)))
-        return Statistics(average([Paths(x).sums() for x in states]), squares, values, loadings)
+        return Statistics(
+            average([Paths(x).sums(problem.series.edges) for x in states]),
+            squares,
+            values,
+            loadings,
+        )
 
     def mean_field(self, problem: Problem, state: State) -> tuple[np.ndarray, Update]:
         series, loadings = problem.series, state.theta.loadings
 
         def update(probs: np.ndarray) -> tuple[State, Statistics]:
-            new = with_paths(state, probs, layered.evidence(series, probs, loadings)[0])
+            new = with_paths(state, probs, layered.evidence(series, probs, loadings)[0], series)
             paths = new.paths
             best = loadings if "loadings" in problem.fixed else layered.regress(series, paths)
             squares = np.vecdot(series.per_series(probs), layered.residuals(series, paths, best))
-            return new, Statistics(paths.sums(), squares, problem.values(probs), best)
+            return new, Statistics(paths.sums(series.edges), squares, problem.values(probs), best)
 
         return layered.table(series, state.paths, loadings, state.theta.noise_var), update
 

@@ -53,7 +53,7 @@ class Local(_OnErrors):
         next, and in a smooth texture it would outweigh the innovations."""
         if footage.video.dtype.kind != "f" or not np.isnan(footage.video).any():
             return footage.pixel_mean
-        series = Series.from_video(footage.video, footage.pixel_mean, footage.seen())
+        series = Series.of(footage)
         holes = gaps.Holes.of(series)
         added = np.bincount(holes.series, holes.bridged(series), len(series.count))
         return footage.pixel_mean + added.reshape(footage.frame_shape) / footage.n_frames
@@ -65,7 +65,7 @@ class Local(_OnErrors):
         errors = Filled(series, theta.mix, state.gaps).own(theta, labels.ravel())
         usual = series.seen & (stencil.ages(series.edges) == OPENING)
         video, seen = (x.T.reshape(-1, *series.frame_shape) for x in (errors.values, usual))
-        return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding)
+        return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding, series.edges)
 
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
         """Least squares on what the principal components leave, with each pixel at one contrast

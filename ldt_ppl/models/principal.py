@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ldt_ppl.kernels.dynamics import Dynamics
+from ldt_ppl.kernels.dynamics import Dynamics, first_and_later
 from ldt_ppl.kernels.linalg import floored
 from ldt_ppl.video.series import Series
 
@@ -52,10 +52,11 @@ def principal_paths(
     return np.array([x for x, _ in found]), np.array([r for _, r in found])
 
 
-def least_squares(x: np.ndarray) -> Dynamics:
+def least_squares(x: np.ndarray, edges: np.ndarray) -> Dynamics:
     """Dynamics of (K, T, n) paths, with a little ridge, and a first state like any other."""
     spread = x.mT @ x / x.shape[1]
-    before, after = x[:, :-1], x[:, 1:]
+    later = first_and_later(edges, x.shape[1])[1]
+    before, after = x[:, later - 1], x[:, later]
     a = np.linalg.solve(before.mT @ before + 0.1 * spread, before.mT @ after).mT
     errors = after - before @ a.mT
     q = floored(errors.mT @ errors / errors.shape[1] + 1e-3 * spread, 0.0)

@@ -9,30 +9,30 @@ import numpy as np
 from ldt_ppl.kernels import chain, layered, predict, spectrum
 from ldt_ppl.kernels.dynamics import simulate
 from ldt_ppl.kernels.linalg import floored, outer
-from ldt_ppl.models.predictor import Fitted, Moments, Predictor, Values, starting_at
+from ldt_ppl.models.predictor import Fitted, Moments, Predictor, Rng, Values, starting_at
 from ldt_ppl.models.state import State, Theta
 from ldt_ppl.video.series import Series
 
 PATHS = ("layer", "time", "state")
 
 
-def given(theta: Theta, evidence: chain.Evidence) -> chain.Conditional:
-    return chain.condition(theta.dynamics, evidence.over(theta.noise_var))
+def given(theta: Theta, evidence: chain.Evidence, series: Series) -> chain.Conditional:
+    return chain.condition(theta.dynamics, evidence.over(theta.noise_var), series.edges)
 
 
-def draw_paths(theta: Theta, evidence: chain.Evidence, rng: np.random.Generator) -> np.ndarray:
-    return chain.sample(given(theta, evidence), rng.standard_normal(evidence.shift.shape))
+def draw_paths(theta: Theta, evidence: chain.Evidence, series: Series, rng: Rng) -> np.ndarray:
+    return chain.sample(given(theta, evidence, series), rng.standard_normal(evidence.shift.shape))
 
 
-def with_paths(state: State, probs: np.ndarray, evidence: chain.Evidence) -> State:
-    paths = given(state.theta, evidence)
+def with_paths(state: State, probs: np.ndarray, evidence: chain.Evidence, series: Series) -> State:
+    paths = given(state.theta, evidence, series)
     return replace(state, probs=probs, paths=chain.moments(paths), entropy=chain.entropy(paths))
 
 
 class SharedPredictor(Predictor):
     def __init__(self, fitted: Fitted, series: Series) -> None:
         super().__init__(fitted, series)
-        self.paths = paths = chain.moments(given(self.theta, self._evidence(series)))
+        self.paths = paths = chain.moments(given(self.theta, self._evidence(series), series))
         self.last = paths.mean[:, -1], np.asarray(paths.cov)[:, -1]
         self.spread = paths.second[:, series.present].mean(axis=1)
 

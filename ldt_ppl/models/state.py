@@ -37,9 +37,7 @@ class Problem:
 
     @classmethod
     def of(cls, footage: Footage, lattice: Lattice, prior: LabelPrior, n_layers: int) -> Self:
-        series = Series.from_video(
-            footage.video, footage.pixel_mean, footage.seen(), footage.rounding
-        )
+        series = Series.of(footage)
         field = potts.make_field(*prior_arrays(prior, n_layers, lattice.inside.shape), lattice)
         return cls(series, lattice, prior, field, footage.variance)
 

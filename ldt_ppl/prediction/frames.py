@@ -16,7 +16,13 @@ from ldt_ppl.models.state import FLOOR
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memory import require_memory
-from ldt_ppl.video.footage import check_values, rounding_variance, seen_values, video_array
+from ldt_ppl.video.footage import (
+    check_values,
+    clip_edges,
+    rounding_variance,
+    seen_values,
+    video_array,
+)
 from ldt_ppl.video.series import Series
 
 
@@ -25,7 +31,11 @@ def predictor_of(result: Result) -> Predictor:
     model, video, labels = models.named(result.model), result.video.values, result.labels.values
     seen = seen_values(video, labels >= 0)
     series = Series.from_video(
-        video, result.params.pixel_mean.values, seen, rounding_variance(video, seen)
+        video,
+        result.params.pixel_mean.values,
+        seen,
+        rounding_variance(video, seen),
+        clip_edges(result.video),
     )
     none = Paths.none(result.n_layers, len(video))
     paths = none if result.states is None else Paths(np.array(result.states))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pymc as pm
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 
 from ldt_ppl.distributions.base import Tensor, parameters_of
@@ -63,7 +64,10 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
         require_constants(*parameters_of(ours["labels"]).values())
     for rv in ours.values():
         for name, parameter in parameters_of(rv).items():
-            if inputs.setdefault(name, parameter) is not parameter:
+            other = inputs.setdefault(name, parameter)
+            if not (
+                other is parameter or (name == "clip" and equal_computations([other], [parameter]))
+            ):
                 raise UnsupportedModelError(
                     f"{rv.name!r} and {video.name!r} have different {name}. Pass both the same."
                 )

@@ -165,8 +165,8 @@ class MRF(_GibbsStep):
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
         read = self._reader
-        theta, latents = read.theta(point), read.latents(point)
-        table, follow = read.model.label_table(read.series(point), theta, latents, self._memo)
+        series, theta, latents = read.series(point), read.theta(point), read.latents(point)
+        table, follow = read.model.label_table(series, theta, latents, self._memo)
         labels = before = latents["labels"].ravel()
         if "labels" not in read.free:
             return follow(labels, self.rng), {}
@@ -175,6 +175,10 @@ class MRF(_GibbsStep):
             labels = sweep(field, table, labels, self.rng)
         self._held = max(self._held - 1, 0)
         random = "states" in latents and "transition" in read.inputs
-        log_prior = read.model.path_log_prior(theta, Paths(latents["states"])) if random else 0.0
+        log_prior = (
+            read.model.path_log_prior(theta, Paths(latents["states"]), series.edges)
+            if random
+            else 0.0
+        )
         stats = draw_stats(field, table, labels, before, log_prior)
         return {"labels": labels, **follow(labels, self.rng)}, stats

@@ -18,7 +18,7 @@ from ldt_ppl.models.state import Point, Theta
 from ldt_ppl.params import DYNAMICS, OF_COLOR, Params
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.steps.graph import Texture
-from ldt_ppl.video.footage import VIDEO_DIMS
+from ldt_ppl.video.footage import VIDEO_DIMS, edges_of
 from ldt_ppl.video.grid import OPENING, STENCIL
 from ldt_ppl.video.series import Series
 
@@ -76,17 +76,23 @@ class Reader:
         return self._derived("field", point, ("weights", "coupling", "mask", "frames"), make)
 
     def series(self, point: Point) -> Series:
-        def make(frames: np.ndarray, mean: np.ndarray, seen: np.ndarray, _: object) -> Series:
+        def make(frames: np.ndarray, mean: np.ndarray, seen: np.ndarray, *_: object) -> Series:
             inside, seen = self.inputs["labels"](point) >= 0, seen.astype(bool, copy=False)
             if not inside.all():
                 seen = seen & inside.reshape(inside.shape + (1,) * (frames.ndim - 3))
-            series = Series.from_video(frames, mean, seen)
+            clip = self.inputs["clip"](point) if "clip" in self.inputs else np.empty(0)
+            if len(clip) not in (0, len(frames)):
+                raise InputError(
+                    f"clip has {len(clip)} entries. Give one for each of {len(frames)} frames."
+                )
+            series = Series.from_video(frames, mean, seen, edges=edges_of(clip, len(frames)))
             if not np.isfinite(series.energy).all():
                 raise InputError("The frames hold NaN or infinity. Put 0 there, and False in seen.")
             return series
 
         left_out = "mask" if "mask" in self.inputs else "labels"
-        return self._derived("series", point, ("frames", "pixel_mean", "seen", left_out), make)
+        sources = ["frames", "pixel_mean", "seen", left_out, *self.inputs.keys() & {"clip"}]
+        return self._derived("series", point, sources, make)
 
     def check(self, point: Point) -> None:
         """PyMC checks no point that only custom steps see, and the kernels check no bounds."""

@@ -13,6 +13,7 @@ from ldt_ppl.runtime.hooks import warn
 
 VIDEO_DIMS = ("time", "row", "col", "channel")
 SCALE_LIMIT = 1e40  # fourth powers of the values must stay well within float64
+SOURCE_ATTRS = ("fps", "source_dtype", "source_shape", "first_frame", "frame_step", "source_frames")
 REPEAT_SHARE = 0.1
 
 
@@ -25,6 +26,7 @@ class Footage:
     pixel_mean: np.ndarray  # (row, col[, channel]); the video's mean where a pixel is never seen
     variance: float  # mean over all seen values of the squared distance to `pixel_mean`
     rounding: float = 0.0  # the variance of the values' rounding error
+    restarts: tuple[int, ...] = ()  # the frames at which later clips begin
 
     @property
     def n_frames(self) -> int:
@@ -33,6 +35,10 @@ class Footage:
     @property
     def frame_shape(self) -> tuple[int, ...]:
         return self.video.shape[1:]
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.array([0, *self.restarts, self.n_frames])
 
     def seen(self) -> np.ndarray:
         return seen_values(self.video, self.inside)
@@ -76,6 +82,35 @@ def _in_video_order(video: xr.DataArray, name: str) -> xr.DataArray:
     if set(order) != set(video.dims):
         raise InputError(f"{name} has dims {video.dims}. Name them time, row, col[, channel].")
     return video.transpose(*order)
+
+
+def edges_of(clip: np.ndarray, frames: int) -> np.ndarray:
+    """The frames at which clips begin, and then `frames`, from each frame's clip or from none."""
+    return np.r_[0, np.flatnonzero(clip[1:] != clip[:-1]) + 1, frames]
+
+
+def clip_edges(video: Any) -> np.ndarray:
+    """The same for a caller's video, which may have a `clip` coordinate."""
+    return edges_of(_along_time(video).get("clip", np.empty(0)), len(video_array(video)))
+
+
+def _along_time(video: Any) -> dict[str, np.ndarray]:
+    if not isinstance(video, xr.DataArray):
+        return {}
+    time = _in_video_order(video, "video").dims[:1]
+    return {
+        k: video[k].values for k in ("clip", "frame") if k in video.coords and video[k].dims == time
+    }
+
+
+def described(video: Any, array: np.ndarray) -> xr.DataArray:
+    """`array`, the frames of a caller's `video`, with what that says of its source."""
+    attrs = {k: x for k, x in getattr(video, "attrs", {}).items() if k in SOURCE_ATTRS}
+    attrs |= {
+        k: kind(attrs[k]) for k, kind in (("fps", float), ("source_dtype", str)) if k in attrs
+    }
+    coords = {name: ("time", values) for name, values in _along_time(video).items()}
+    return xr.DataArray(array, coords, VIDEO_DIMS[: array.ndim], "video", attrs)
 
 
 def inside_of(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -128,7 +163,14 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
             "rate, and the model reads that as motion that stops and starts. Drop the repeats.",
             VideoWarning,
         )
-    return Footage(array, inside, mean, variance, rounding_variance(array, seen))
+    return Footage(
+        array,
+        inside,
+        mean,
+        variance,
+        rounding_variance(array, seen),
+        tuple(clip_edges(video)[1:-1]),
+    )
 
 
 def rounding_variance(video: np.ndarray, seen: np.ndarray) -> float:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ldt_ppl.video.footage import Footage
+
 
 @dataclass(frozen=True)
 class Series:
@@ -31,6 +33,7 @@ class Series:
         mean: np.ndarray | float = 0.0,
         seen: np.ndarray | None = None,
         rounding: float = 0.0,
+        edges: np.ndarray | None = None,
     ) -> "Series":
         """Centre a (time, row, col[, channel]) video. One already in this form is not copied."""
         frames = len(video)
@@ -59,9 +62,14 @@ class Series:
             energy=np.einsum("mt,mt->m", values, values),
             complete=complete,
             gappy=np.flatnonzero(~complete & (count > 0)),
-            edges=np.array([0, frames]),
+            edges=np.array([0, frames]) if edges is None else edges,
             rounding=rounding,
         )
+
+    @classmethod
+    def of(cls, footage: Footage) -> "Series":
+        given = footage.video, footage.pixel_mean, footage.seen()
+        return cls.from_video(*given, footage.rounding, footage.edges)
 
     def completed(self, values: np.ndarray) -> "Series":
         """Other values, for all layers or for each, with no gaps in any series that is seen."""
@@ -94,7 +102,7 @@ class Series:
             Series.from_video(y[part], mean, seen[part], self.rounding)
             for part in (slice(cut), slice(cut, end))
         )
-        return past, following
+        return replace(past, edges=np.r_[self.edges[self.edges < cut], cut]), following
 
     @property
     def channels(self) -> int:

@@ -1,0 +1,76 @@
+"""Several clips of one scene as one video, with a `clip` coordinate along time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ldt_ppl.errors import InputError
+from ldt_ppl.video.footage import Footage, clip_edges, described, video_array
+
+SAME_RATE = 0.01  # frame rates that differ by less than this share are one
+SAME_PICTURE = 0.8  # two clips' mean frames must correlate this well to tell their gains
+
+
+def join_clips(clips: Iterable[Any]) -> xr.DataArray:
+    """Join clips of one scene, of any lengths, so that `fit` learns from them all.
+
+    They share the labels and the parameters. The states and the local terms start again in each
+    clip, and each may have a gain and an offset of its own. The values are not changed.
+
+    Example:
+        >>> video = ldt.join_clips([monday, friday])
+        >>> fit = ldt.fit(video, 3)
+    """
+    if getattr(clips, "ndim", 0) == 3 or isinstance(clips, str) or not isinstance(clips, Iterable):
+        raise InputError("clips is not a list of videos. Pass one, such as [monday, friday].")
+    parts = [described(clip, video_array(clip, f"clips[{i}]")) for i, clip in enumerate(clips)]
+    if not parts:
+        raise InputError("There are no clips. Pass at least one.")
+    for i, part in enumerate(parts):
+        if part.shape[1:] != parts[0].shape[1:]:
+            raise InputError(
+                f"clips[{i}] has frames of shape {part.shape[1:]}, but clips[0] has "
+                f"{parts[0].shape[1:]}. Read all clips at one size, and all in colour or in grey."
+            )
+    rates = [part.attrs["fps"] for part in parts if "fps" in part.attrs]
+    if rates and max(rates) > (1 + SAME_RATE) * min(rates):
+        raise InputError(
+            f"The clips run at {min(rates):g} to {max(rates):g} frames a second, so they can't "
+            "share their dynamics. Bring them to one rate, for instance with a step in frames=."
+        )
+    attrs = {
+        name: value
+        for name, value in parts[0].attrs.items()
+        if all(np.array_equal(part.attrs.get(name), value) for part in parts)
+    } | ({"fps": rates[0]} if rates else {})
+    lengths = np.concatenate([np.diff(clip_edges(part)) for part in parts])
+    coords = {"clip": ("time", np.repeat(np.arange(len(lengths)), lengths))}
+    return xr.DataArray(np.concatenate(parts), coords, parts[0].dims, "video", attrs)
+
+
+def clip_lights(footage: Footage) -> tuple[np.ndarray, np.ndarray]:
+    """The (time[, channel]) gain and offset of each frame's clip, against the last clip. The gain
+    comes from the mean frames' contrast, and is 1 where those show no common picture."""
+    seen, pictures = footage.seen(), []
+    for start, end in zip(footage.edges[:-1], footage.edges[1:], strict=True):
+        total = np.sum(footage.video[start:end], axis=0, dtype=float, where=seen[start:end])
+        picture = np.ma.divide(total, seen[start:end].sum(axis=0))
+        pictures.append(picture.reshape(footage.inside.size, -1))
+    reference = next(picture for picture in pictures[::-1] if picture.count())
+    gain, offset = (
+        np.ones((len(pictures), reference.shape[1])),
+        np.zeros((len(pictures), reference.shape[1])),
+    )
+    for clip, d in np.ndindex(gain.shape):
+        pair = np.ma.compress_rows(np.ma.column_stack([pictures[clip][:, d], reference[:, d]])).T
+        if pair.size:
+            cov = np.cov(pair, ddof=0)
+            if cov[0, 1] > SAME_PICTURE * np.sqrt(cov[0, 0] * cov[1, 1]):
+                gain[clip, d] = np.sqrt(cov[0, 0] / cov[1, 1])
+            offset[clip, d] = pair[0].mean() - gain[clip, d] * pair[1].mean()
+    shape, lengths = (footage.n_frames, *footage.frame_shape[2:]), np.diff(footage.edges)
+    return gain.repeat(lengths, axis=0).reshape(shape), offset.repeat(lengths, axis=0).reshape(
+        shape
+    )
