@@ -2,11 +2,13 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import oracles
+import pymc as pm
 import pytest
 import xarray as xr
-from cases import GRAPHS, aldt_table, sample, tiny
+from cases import GRAPHS, aldt_table, dynamics_of, sample, tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymc.step_methods.compound import flat_statname
 from scipy.special import logsumexp
 
 import ldt_ppl as ldt
@@ -60,6 +62,53 @@ def test_alignment_undoes_a_swap_in_one_chain(healthy):
     labels, states = swapped.posterior["labels"].values, swapped.posterior["states"].values
     labels[1], states[1] = 1 - labels[1], states[1, :, ::-1].copy()
     xr.testing.assert_equal(diagnostics.align(swapped), diagnostics.align(healthy))
+
+
+def by_hand(name="", dims=(None, None)):
+    """Other names for everything: the model, the labels, the video and the layers' dim."""
+    with pm.Model(name=name, coords={"texture": range(2), "t": range(4), "n": range(2)}) as model:
+        x = ldt.StatePaths("x", *dynamics_of(PARAMS), shape=(2, 4, 2), dims=dims[0])
+        pm.Deterministic("first", x[:, 0, 0], dims=dims[1])
+        z = ldt.Potts("z", [1, 1], 0.3, shape=(6, 6))
+        more = {"pixel_mean": PARAMS.pixel_mean, "observed": VIDEO}
+        ldt.LayeredVideo("y", z, x, PARAMS.loadings, PARAMS.noise_var, **more)
+    return model
+
+
+@pytest.mark.parametrize("name", ["", "pond"])
+@pytest.mark.parametrize("dims", [(None, None), (("texture", "t", "n"), "texture")])
+def test_names_do_not_matter(healthy, name, dims):
+    model = by_hand(name, dims)
+    idata, (z, x, first, y) = (
+        sample(model, 400, chains=2),
+        map(model.name_for, ("z", "x", "first", "y")),
+    )
+    assert diagnostics.summary(idata).table.equals(diagnostics.summary(healthy).table)
+    swapped = diagnostics.align(idata, 1 - idata.posterior[z].values[0].mean(axis=0).round())
+    np.testing.assert_array_equal(swapped.posterior[z], 1 - idata.posterior[z])
+    for variable in (x, first):
+        np.testing.assert_array_equal(
+            swapped.posterior[variable], idata.posterior[variable][:, :, ::-1]
+        )
+    ours = diagnostics.add_log_likelihood(idata.isel(draw=slice(5)), model).log_likelihood[y]
+    built = ldt.ldt_model(VIDEO, PARAMS, ldt.LabelPrior(0.3))
+    plain = diagnostics.add_log_likelihood(healthy.isel(draw=slice(5)), built)
+    np.testing.assert_allclose(ours, plain.log_likelihood["video"])
+
+
+def test_statistics_with_a_zarr_traces_prefix_are_judged_and_absent_ones_are_not_passed(healthy):
+    stats, tree = healthy["sample_stats"].to_dataset(), healthy.copy()
+    tree["sample_stats"] = xr.DataTree(stats.rename({x: flat_statname(1, x) for x in stats}))
+    assert diagnostics.summary(tree).table.equals(diagnostics.summary(healthy).table)
+    for broken in (stats.drop_vars("log_joint"), stats.where(stats["draw"] < 300), xr.Dataset()):
+        tree["sample_stats"] = xr.DataTree(broken)
+        assert diagnostics.summary(tree).status == "unchecked"
+
+
+def test_chains_that_stand_still_at_different_values_have_not_converged(healthy):
+    apart = healthy.copy(deep=True)
+    apart.sample_stats["border_length"].values[:] = [[10], [20]]
+    assert diagnostics.summary(apart).status == "unconverged"
 
 
 @settings(max_examples=25)

@@ -1,33 +1,87 @@
 """Renumber the layers of chains and of fits."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ldt_ppl.labels.matching import renumber
+from ldt_ppl.checks import label_image
+from ldt_ppl.diagnostics.draws import Draws, probs_of
+from ldt_ppl.errors import InputError
+from ldt_ppl.labels.matching import best_order, renumber
 from ldt_ppl.params import DIMS
 from ldt_ppl.result import Result
 
 
-def reorder_chains(idata: xr.DataTree, orders: list[np.ndarray]) -> xr.DataTree:
-    """A copy in which each chain's labels, and its variables with a `layer` dim, are reordered."""
-    posterior = idata["posterior"].to_dataset().copy()
+def align(source: Any, reference: Any = None, *, layer_dims: Collection[str] | None = None) -> Any:
+    """A copy of a `Fit`, a `pm.sample` result or a label image, with its layers renumbered to
+    match `reference`, which may be any of the three. Each chain of a `pm.sample` result is
+    renumbered on its own, by default to match the first.
+
+    Args:
+        layer_dims: the dims of the posterior that run over layers. By default: "layer", or else
+            the first dim of the state paths; and a first dim without a name, if its size fits.
+
+    Example:
+        >>> same_colours = ldt.diagnostics.align(fit, true_labels)
+    """
+    if isinstance(source, xr.DataTree):
+        draws = Draws.of(source)
+        chains = draws.probs()
+        target = chains[0] if reference is None else probs_of(reference)
+        return _reorder_chains(draws, [best_order(p, target) for p in chains], layer_dims)
+    if reference is None or layer_dims is not None:
+        raise InputError(
+            "Only chains can be aligned with each other or by dims. Pass a reference alone."
+        )
+    probs, target = probs_of(source), probs_of(reference)
+    if isinstance(source, Result):
+        return _reorder_fit(source, best_order(probs, target))
+    probs = np.pad(probs, ((0, max(len(target) - len(probs), 0)), (0, 0), (0, 0)))
+    labels = renumber(label_image(source, "labels"), best_order(probs, target))
+    return xr.DataArray(labels, dims=("row", "col"), name="labels")
+
+
+def find_layer_dims(draws: Draws) -> set[str]:
+    posterior, k = draws.posterior, draws.n_layers
+    image, found = posterior[draws.name].shape[2:], {"layer"} & set(map(str, posterior.dims))
+    for name, x in posterior.data_vars.items():
+        if x.shape[2:3] == (k,) and x.shape[2:4] != image:
+            unnamed = x.dims[2] == f"{name}_dim_0"
+            found |= (
+                {str(x.dims[2])} if unnamed or (x.ndim == 5 and "layer" not in found) else set()
+            )
+    return found
+
+
+def _reorder_chains(
+    draws: Draws, orders: list[np.ndarray], given: Collection[str] | None
+) -> xr.DataTree:
+    posterior = draws.posterior.copy()
+    dims = (
+        find_layer_dims(draws) if given is None else {given} if isinstance(given, str) else {*given}
+    )
+    if wrong := [dim for dim in dims if posterior.sizes.get(dim) != len(orders[0])]:
+        raise InputError(
+            f"The posterior has no dim {wrong[0]!r} of {len(orders[0])} layers. Check layer_dims."
+        )
     for name, variable in posterior.data_vars.items():
         chains = list(zip(variable.transpose("chain", ...), orders, strict=True))
-        if name == "labels":
+        if name == draws.name:
             data = [renumber(chain.values, order) for chain, order in chains]
-        elif "layer" in variable.dims:
-            data = [chain.isel(layer=order).values for chain, order in chains]
+        elif own := dims & {*variable.dims}:
+            data = [chain.isel(dict.fromkeys(own, order)).values for chain, order in chains]
         else:
             continue
         posterior[name] = variable.transpose("chain", ...).copy(data=np.stack(data))
-    aligned = idata.copy()
+    aligned = draws.tree.copy()
     aligned["posterior"] = xr.DataTree(posterior)
     return aligned
 
 
-def reorder_fit[R: Result](fit: R, order: np.ndarray) -> R:
+def _reorder_fit[R: Result](fit: R, order: np.ndarray) -> R:
     layered = [name for name in DIMS if "layer" in getattr(getattr(fit.params, name), "dims", ())]
     weights = fit.label_prior.weights
     return replace(
@@ -38,5 +92,5 @@ def reorder_fit[R: Result](fit: R, order: np.ndarray) -> R:
         label_probs=fit.label_probs[order],
         states=None if fit.states is None else fit.states[order],
         history=fit.history.isel(layer=order),
-        idata=reorder_chains(fit.idata, [order] * fit.idata["posterior"].sizes["chain"]),
+        idata=_reorder_chains(Draws.of(fit), [order] * fit.idata["posterior"].sizes["chain"], None),
     )

@@ -15,14 +15,32 @@ from ldt_ppl.steps.graph import find_texture
 from ldt_ppl.steps.reader import Reader
 
 
+def add_log_likelihood(idata: xr.DataTree, model: pm.Model | None = None) -> xr.DataTree:
+    """Add a `log_likelihood` group for `az.loo` to `idata`, and return it.
+
+    Each pixel's whole series is one observation, with its label summed out under the prior's
+    conditional given its neighbours. `pixel` is the index into the flattened image. This finds
+    pixels that fit badly. It cannot rank models or numbers of layers, because the parameters were
+    fitted to the same pixels: use `Fit.score` for that.
+
+    `model` defaults to the enclosing one. For a fit, pass `fit.idata` and `fit.to_pymc()`.
+    """
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+        raise InputError("idata has no posterior. Pass fit.idata, or what pm.sample returned.")
+    values = pixel_log_likelihood(idata["posterior"].to_dataset(), pm.modelcontext(model))
+    idata["log_likelihood"] = xr.DataTree(values.to_dataset())
+    return idata
+
+
 def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray:
     """log Σⱼ p(zᵢ = j | neighbours) p(yᵢ | zᵢ = j, states), as (chain, draw, pixel)."""
     model = remove_value_transforms(model)
     fields = [rv for rv in model.free_RVs if isinstance(rv.owner.op, Potts)]
     if len(fields) != 1:
         raise InputError(f"The model has {len(fields)} free Potts variables. Pass one with one.")
-    read, memo = Reader(find_texture(model, fields)), Memo()
-    summed_out = {read.free[role] for role in read.model.with_labels}
+    texture = find_texture(model, fields)
+    read, memo = Reader(texture), Memo()
+    summed_out = {read.free[role] for role in read.with_labels if role in read.free}
     names = {rv.name for rv in model.free_RVs} - summed_out
     if missing := sorted(names - set(posterior.data_vars)):
         raise InputError(f"The posterior lacks {', '.join(missing)}. Keep these in var_names.")
@@ -33,11 +51,7 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
     result = np.empty((*labels.shape[:2], inside.sum()))
     for at in np.ndindex(labels.shape[:2]):
         point = dict.fromkeys(summed_out, np.empty(0)) | {name: x[at] for name, x in draws.items()}
-        given, field = (
-            (read.series(point), read.theta(point), read.latents(point)),
-            read.field(point),
-        )
-        table = read.model.label_table(*given, memo)[0]
+        table, field = read.table(point, memo)[0], read.field(point)
         pull = potts.neighbor_pull(field, potts.one_hot(labels[at], len(table)))
         prior = log_softmax(pull + field.log_weights[:, None], axis=0)
         result[at] = logsumexp(prior + table, axis=0)[field.inside]
@@ -48,4 +62,4 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
         "draw": posterior["draw"],
         "pixel": np.flatnonzero(inside),
     }
-    return xr.DataArray(result, coords=coords, dims=list(coords))
+    return xr.DataArray(result, coords=coords, dims=list(coords), name=texture.video)

@@ -34,8 +34,26 @@ class Texture:
     """One observed video and the variables behind it."""
 
     model: Model
+    video: str  # the observed variable's name
     inputs: dict[str, Tensor]  # every parameter by name, and "frames", in terms of value variables
     free: dict[str, str]  # for each role that is ours to draw, its name in a point
+
+
+def lone_labels(model: pm.Model, variables: Sequence[Tensor]) -> dict[str, Tensor] | None:
+    """The inputs of a Potts variable that no video takes, so that its posterior is its prior."""
+    labels, videos = (
+        variables[0],
+        (rv for rv in model.basic_RVs if isinstance(rv.owner.op, VideoRV)),
+    )
+    if (
+        len(variables) > 1
+        or not isinstance(labels.owner.op, PottsRV)
+        or labels in ancestors(videos)
+    ):
+        return None
+    require_constants(*parameters_of(labels).values())
+    _check_children(model, [labels], {"labels": labels})
+    return parameters_of(labels) | {"labels": model.rvs_to_values[labels]}
 
 
 def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
@@ -64,10 +82,8 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
         require_constants(*parameters_of(ours["labels"]).values())
     for rv in ours.values():
         for name, parameter in parameters_of(rv).items():
-            other = inputs.setdefault(name, parameter)
-            if not (
-                other is parameter or (name == "clip" and equal_computations([other], [parameter]))
-            ):
+            other: Tensor = inputs.setdefault(name, parameter)
+            if other is not parameter and not equal_computations([other], [parameter]):
                 raise UnsupportedModelError(
                     f"{rv.name!r} and {video.name!r} have different {name}. Pass both the same."
                 )
@@ -79,7 +95,7 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     inputs["frames"] = video
     values = model.replace_rvs_by_values(list(inputs.values()))
     in_point = {role: model.rvs_to_values[rv].name for role, rv in free.items()}
-    return Texture(kind, dict(zip(inputs, values, strict=True)), in_point)
+    return Texture(kind, str(video.name), dict(zip(inputs, values, strict=True)), in_point)
 
 
 def _check_block(model: pm.Model, block: list[str], free: dict[str, Tensor]) -> None:

@@ -1,7 +1,7 @@
 """The step methods. They read a point, call its model and return a new point."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pymc as pm
@@ -16,15 +16,14 @@ from ldt_ppl.distributions.labels import PottsRV
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.errors import UnsupportedModelError
-from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.labels import potts
 from ldt_ppl.labels.stats import draw_stats, stat_dtypes
 from ldt_ppl.models.state import Point
 from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.runtime.threads import serial_blas
-from ldt_ppl.steps.graph import find_texture
-from ldt_ppl.steps.reader import Reader
+from ldt_ppl.steps.graph import find_texture, lone_labels
+from ldt_ppl.steps.reader import LabelReader, Reader
 
 type Stats = dict[str, Any]
 
@@ -32,7 +31,7 @@ LABEL_UPDATES = {"site": (potts.site_sweep,), "cluster": (potts.cluster_sweep, p
 SETTLING_STEPS = 20
 
 
-class _GibbsStep(BlockedStep):
+class _GibbsStep[R: LabelReader](BlockedStep):
     default_tune_steps = 200
     _state_class = StepMethodState
     _draws: ClassVar[tuple[type, ...]]
@@ -58,7 +57,10 @@ class _GibbsStep(BlockedStep):
             raise UnsupportedModelError(
                 f"{type(self).__name__} was given {self.var_names}. It draws only {kinds}."
             )
-        self._reader = Reader(find_texture(model, variables))
+        lone = lone_labels(model, variables)
+        self._reader = cast(
+            R, LabelReader(lone) if lone else Reader(find_texture(model, variables))
+        )
         self.rng = get_random_generator(rng)
         self._memo, self._checked = Memo(), False
 
@@ -93,7 +95,7 @@ class _GibbsStep(BlockedStep):
         raise NotImplementedError
 
 
-class FFBS(_GibbsStep):
+class FFBS(_GibbsStep[Reader]):
     """Draws all `StatePaths` at once, given the labels and the video: (15)-(21).
 
     In the hierarchical model, pixel i has weight 1/sᵢ, and a Metropolis move then turns states
@@ -109,7 +111,7 @@ class FFBS(_GibbsStep):
         return read.model.draw_states(*given, self._memo, self.rng), {}
 
 
-class GapSweep(_GibbsStep):
+class GapSweep(_GibbsStep[Reader]):
     """Draws the local model's missing values, one at a time, each given all else."""
 
     name = "gap_sweep"
@@ -126,11 +128,12 @@ class _MRFState(StepMethodState):
     _held: int
 
 
-class MRF(_GibbsStep):
+class MRF(_GibbsStep[LabelReader]):
     """Draws the `Potts` labels, pixel by pixel, given their neighbours: (11)-(14) and (53).
 
     `PixelScales` and `PixelLoadings`, or `PixelStates`, belong to the same block. They are
     integrated out while the labels are drawn, and then drawn from their exact conditional.
+    Labels that no video takes are drawn from their prior.
 
     For the first quarter of tuning, up to 20 steps, the labels stay where they started while the
     states settle around them. Otherwise states that fit nothing yet would erase a good start.
@@ -149,7 +152,7 @@ class MRF(_GibbsStep):
         self._sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
         self._held = 0
         free = self._reader.free
-        block = [free[role] for role in ("labels", *self._reader.model.with_labels) if role in free]
+        block = [free[role] for role in ("labels", *self._reader.with_labels) if role in free]
         if set(block) != set(self.var_names):
             raise UnsupportedModelError(
                 f"{block} are valid only as one block, but MRF was given {self.var_names}. "
@@ -165,20 +168,13 @@ class MRF(_GibbsStep):
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
         read = self._reader
-        series, theta, latents = read.series(point), read.theta(point), read.latents(point)
-        table, follow = read.model.label_table(series, theta, latents, self._memo)
-        labels = before = latents["labels"].ravel()
+        table, follow, log_prior = read.table(point, self._memo)
+        labels = before = read.labels(point).ravel()
         if "labels" not in read.free:
             return follow(labels, self.rng), {}
         field = read.field(point)
         for sweep in () if self._held else self._sweeps:
             labels = sweep(field, table, labels, self.rng)
         self._held = max(self._held - 1, 0)
-        random = "states" in latents and "transition" in read.inputs
-        log_prior = (
-            read.model.path_log_prior(theta, Paths(latents["states"]), series.edges)
-            if random
-            else 0.0
-        )
         stats = draw_stats(field, table, labels, before, log_prior)
         return {"labels": labels, **follow(labels, self.rng)}, stats

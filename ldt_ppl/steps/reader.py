@@ -12,8 +12,10 @@ from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 from ldt_ppl.distributions.base import Tensor
 from ldt_ppl.distributions.labels import field_of
 from ldt_ppl.errors import InputError
+from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.gaps import Holes
 from ldt_ppl.labels import potts
+from ldt_ppl.models.base import Follow, nothing_follows
 from ldt_ppl.models.state import Point, Theta
 from ldt_ppl.params import DYNAMICS, OF_COLOR, Params
 from ldt_ppl.runtime.memo import Memo
@@ -47,33 +49,72 @@ class Expression:
         return self._memo("value", inputs, lambda: np.array(self._function(*values)))
 
 
-class Reader:
-    def __init__(self, texture: Texture) -> None:
-        self.model, self.free, self._memo = texture.model, texture.free, Memo()
-        self.inputs = {name: Expression(value) for name, value in texture.inputs.items()}
-        known = self.inputs.keys() - {"pixel_mean", *self.model.latents}
-        self._parameters = [name for name in (*self.model.theta.dims, "dof") if name in known]
+class LabelReader:
+    """For labels with no data."""
+
+    def __init__(self, inputs: dict[str, Tensor]) -> None:
+        self.inputs = {name: Expression(value) for name, value in inputs.items()}
+        self.free, self._memo = {"labels": str(inputs["labels"].name)}, Memo()
+        self.with_labels: tuple[str, ...] = ()
 
     def _derived[R](self, name: str, point: Point, of: Sequence[str], make: Callable[..., R]) -> R:
         inputs = [self.inputs[source](point) for source in of]
         return self._memo(name, inputs, lambda: make(*inputs))
 
+    def labels(self, point: Point) -> np.ndarray:
+        return np.array(self.inputs["labels"](point), np.int8, order="C")
+
+    def field(self, point: Point) -> potts.Field:
+        sources = ["weights", "coupling", "mask", *self.inputs.keys() & {"frames"}]
+        return self._derived(
+            "field", point, sources, lambda *x: field_of(x[0], x[1], x[2], self.labels(point).shape)
+        )
+
+    def table(self, point: Point, memo: Memo) -> tuple[np.ndarray, Follow, float]:
+        """The model's `label_table`, and the log prior of its paths."""
+        field = self.field(point)
+        return np.zeros((len(field.log_weights), len(field.inside))), nothing_follows, 0.0
+
+    def check(self, point: Point) -> None:
+        """PyMC checks no point that only custom steps see, and the kernels check no bounds."""
+        values = {name: read(point) for name, read in self.inputs.items()}
+        k = len(values["weights" if "weights" in values else "noise_var"])
+        z = values["labels"]
+        if not np.where(values.get("mask", z == -1), z == -1, np.isin(z, np.arange(k))).all():
+            raise InputError(
+                f"The labels start with values from {z.min()} to {z.max()}. They must lie from 0 "
+                f"to {k - 1}, and be -1 exactly where the mask leaves a pixel out."
+            )
+
+
+class Reader(LabelReader):
+    def __init__(self, texture: Texture) -> None:
+        super().__init__(texture.inputs)
+        self.model, self.free, self.with_labels = (
+            texture.model,
+            texture.free,
+            texture.model.with_labels,
+        )
+        known = self.inputs.keys() - {"pixel_mean", *self.model.latents}
+        self._parameters = [name for name in (*self.model.theta.dims, "dof") if name in known]
+
     def latents(self, point: Point) -> Point:
-        values = {role: self.inputs[role](point) for role in self.model.latents}
-        labels = np.array(values.pop("labels"), np.int8, order="C")
-        return {"labels": labels} | {k: np.require(x, float, ["C", "W"]) for k, x in values.items()}
+        roles = self.model.latents.keys() - {"labels"}
+        others = {role: np.require(self.inputs[role](point), float, ["C", "W"]) for role in roles}
+        return others | {"labels": self.labels(point)}
+
+    def table(self, point: Point, memo: Memo) -> tuple[np.ndarray, Follow, float]:
+        series, theta, latents = self.series(point), self.theta(point), self.latents(point)
+        log_prior = 0.0
+        if "states" in latents and "transition" in self.inputs:
+            log_prior = self.model.path_log_prior(theta, Paths(latents["states"]), series.edges)
+        return *self.model.label_table(series, theta, latents, memo), log_prior
 
     def theta(self, point: Point) -> Theta:
         names, make = self._parameters, self.model.theta.of
         return self._derived(
             "theta", point, names, lambda *x: make(dict(zip(names, x, strict=True)))
         )
-
-    def field(self, point: Point) -> potts.Field:
-        def make(weights: np.ndarray, beta: np.ndarray, mask: np.ndarray, _: object) -> potts.Field:
-            return field_of(weights, beta, mask, self.inputs["labels"](point).shape)
-
-        return self._derived("field", point, ("weights", "coupling", "mask", "frames"), make)
 
     def series(self, point: Point) -> Series:
         def make(frames: np.ndarray, mean: np.ndarray, seen: np.ndarray, *_: object) -> Series:
@@ -95,7 +136,6 @@ class Reader:
         return self._derived("series", point, sources, make)
 
     def check(self, point: Point) -> None:
-        """PyMC checks no point that only custom steps see, and the kernels check no bounds."""
         values: dict[str, Any] = {name: read(point) for name, read in self.inputs.items()}
         video, k = values["frames"].shape, len(values["noise_var"])
         n = values["loadings"].shape[-1] if "loadings" in values else 0
@@ -122,9 +162,4 @@ class Reader:
             lowest = 0 if name in _POSITIVE else -np.inf
             if not (lowest < values[name].min(initial=1) and values[name].max(initial=1) < np.inf):
                 raise InputError(f"{name} starts outside ({lowest}, inf). Give it a valid value.")
-        z = values["labels"]
-        if not np.where(values.get("mask", z == -1), z == -1, np.isin(z, np.arange(k))).all():
-            raise InputError(
-                f"The labels start with values from {z.min()} to {z.max()}. They must lie from 0 "
-                f"to {k - 1}, and be -1 exactly where the mask leaves a pixel out."
-            )
+        super().check(point)

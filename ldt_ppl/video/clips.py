@@ -43,7 +43,7 @@ def join_clips(clips: Iterable[Any]) -> xr.DataArray:
     attrs = {
         name: value
         for name, value in parts[0].attrs.items()
-        if all(np.array_equal(part.attrs.get(name), value) for part in parts)
+        if all(np.array_equal(part.attrs.get(name, []), value) for part in parts)
     } | ({"fps": rates[0]} if rates else {})
     lengths = np.concatenate([np.diff(clip_edges(part)) for part in parts])
     coords = {"clip": ("time", np.repeat(np.arange(len(lengths)), lengths))}

@@ -96,3 +96,13 @@ def test_states_that_start_as_their_mirror_image_are_turned_round():
     pm.set_data({"frames": video}, model)
     x = sample(model, 1, initvals={"states": states * [1, -1]}).posterior["states"].values[0, 0, 0]
     assert np.linalg.lstsq(x[:-1], x[1:])[0][0, 1] > 0.3
+
+
+def test_labels_with_no_data_are_drawn_from_their_prior():
+    prior = ldt.LabelPrior(0.5, [1.0, 1.6])
+    with pm.Model() as model:
+        labels = ldt.Potts("labels", prior.weights, prior.coupling, shape=(2, 3))
+    assert_labels(sample(model, 3000), *exact_posterior(prior, lambda z: 0.0))
+    pm.Potential("pull", labels.sum() * 1.0, model=model)
+    with pytest.raises(ldt.errors.UnsupportedModelError, match="Potential"):
+        sample(model, 5)

@@ -1,0 +1,85 @@
+"""The label draws of a fit or of a `pm.sample` result, whatever their name, and maps of them."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import entr
+
+from ldt_ppl.checks import label_image
+from ldt_ppl.errors import InputError
+from ldt_ppl.labels.matching import best_order, frequencies
+from ldt_ppl.result import Result
+
+
+class Draws(NamedTuple):
+    tree: xr.DataTree
+    name: str  # of the labels
+    stats: dict[str, xr.DataArray]  # without the prefix that a Zarr trace gives them
+
+    @classmethod
+    def of(cls, source: Any) -> "Draws":
+        tree = getattr(source, "idata", source)
+        if not (isinstance(tree, xr.DataTree) and "posterior" in tree.children):
+            raise InputError("Pass a Fit, or a result of pm.sample that has a posterior.")
+        images = {str(k): x for k, x in tree["posterior"].data_vars.items() if x.ndim >= 4}
+        names = [k for k in images if k.rpartition("::")[2] == "labels"]
+        names = names or [k for k, x in images.items() if x.dtype == np.int8]
+        if len(names) != 1:
+            raise InputError(
+                f"The posterior has {len(names)} label images{f', {names}' * bool(names)}. Keep "
+                "exactly one Potts variable in it, or name the one that you mean 'labels'."
+            )
+        stats = tree.children.get("sample_stats", xr.DataTree()).data_vars
+        return cls(tree, names[0], {re.sub(r"^sampler_\d+__", "", str(k)): stats[k] for k in stats})
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        return self.tree["posterior"].to_dataset()
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.posterior[self.name].transpose("chain", "draw", ...).values
+
+    @property
+    def n_layers(self) -> int:
+        sizes = sum(name.startswith("layer_size_") for name in self.stats)
+        return max(int(self.labels.max()) + 1, self.posterior.sizes.get("layer", 0), sizes)
+
+    def probs(self) -> np.ndarray:
+        """(chain, layer, row, col) label frequencies, as the chains number their layers."""
+        k = self.n_layers
+        return np.stack([frequencies(chain, k) for chain in self.labels])
+
+    def aligned_probs(self) -> np.ndarray:
+        chains = self.probs()
+        return np.stack([probs[best_order(probs, chains[0])] for probs in chains])
+
+
+def probs_of(source: Any) -> np.ndarray:
+    """(layer, row, col), of a fit, of draws or of a label image."""
+    if isinstance(source, Result):
+        return source.label_probs.values
+    if isinstance(source, xr.DataTree):
+        return Draws.of(source).aligned_probs().mean(axis=0)
+    image = label_image(source, "labels")
+    return frequencies(image[None], max(int(image.max()) + 1, 1))
+
+
+def _map(values: np.ndarray, probs: np.ndarray, name: str) -> xr.DataArray:
+    dims = ("time", "row", "col")[-values.ndim :]
+    return xr.DataArray(np.where(probs.any(axis=0), values, np.nan), dims=dims, name=name)
+
+
+def entropy(source: Any) -> xr.DataArray:
+    """Each pixel's label entropy in bits, over all chains once aligned. NaN where left out."""
+    probs = probs_of(source)
+    return _map(entr(probs).sum(axis=0) / np.log(2), probs, "entropy")
+
+
+def disagreement(source: Any) -> xr.DataArray:
+    """The largest gap between two aligned chains in how often they give a pixel some label: 0 if
+    they agree, 1 if each is sure of another. NaN where left out."""
+    chains = Draws.of(source).aligned_probs()
+    return _map(np.ptp(chains, axis=0).max(axis=0), chains[0], "disagreement")
