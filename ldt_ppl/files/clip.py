@@ -2,8 +2,9 @@
 
 import os
 import struct
+import warnings
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,19 +13,31 @@ from zipfile import BadZipFile
 
 import av
 import numpy as np
-from PIL.Image import DecompressionBombError, UnidentifiedImageError
+from PIL.Image import DecompressionBombError, DecompressionBombWarning, UnidentifiedImageError
 
-from ldt_ppl.errors import InputError, LDTError, MissingFileError, VideoFileError
+from ldt_ppl.errors import (
+    InputError,
+    LDTError,
+    MissingFileError,
+    TooLargeError,
+    VideoFileError,
+    VideoWarning,
+)
+from ldt_ppl.runtime.memory import require_memory
 
-type Frames = Generator[tuple[str, np.ndarray]]
+# Each a name, and upright (row, col, channel) pixels. A clip that had only an estimate of its
+# count returns the true one, if it gets to its end.
+type Frames = Generator[tuple[str, np.ndarray], None, int | None]
+
+WORKING_BYTES = 24  # for each value of a frame: its decoded copies, and float64 ones to convert it
 
 # What the decoders raise on bytes that they cannot follow.
 DECODER_ERRORS = (
     ArithmeticError,
     AssertionError,
+    AttributeError,
     av.FFmpegError,
     BadZipFile,
-    DecompressionBombError,
     EOFError,
     LookupError,
     OSError,
@@ -40,12 +53,16 @@ DECODER_ERRORS = (
 
 @dataclass(frozen=True)
 class Clip:
-    """The selected frames of a source, not yet decoded."""
+    """A source that has been looked at, but not yet decoded. It keeps no file open."""
 
-    frames: Frames  # each a name, and upright (row, col, channel) pixels
-    length: int  # how many there are, at most
+    decode: Callable[[range], Frames]  # the frames at these indices, as far as there are any
+    count: int
+    exact: bool = True  # False if `count` is of packets, which may not each hold one frame
+    whole: bool = True  # False if counting stopped soon after the last frame that is wanted
     fps: float | None = None  # the rate that the file states
-    times: Sequence[float] = ()  # seconds, of skipped frames too; filled while `frames` is read
+    # Seconds at which the frames of a range of step 1 are shown. NaN where the file doesn't say.
+    times: Callable[[range], np.ndarray] = lambda span: np.empty(0)
+    rgb: bool = True  # False if three channels are not red, green and blue
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
@@ -67,6 +84,13 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise VideoFileError(f"{path} may not be read. Change its permissions.") from error
+    except (MemoryError, DecompressionBombError, DecompressionBombWarning) as error:
+        raise TooLargeError(
+            f"{path} states a size that is too large to decode. "
+            "Check that it opens elsewhere, and export it again at a smaller size."
+        ) from error
+    except NotImplementedError as error:
+        raise unsupported(path, f"a feature that can't be read ({error})") from error
     except DECODER_ERRORS as error:
         reason = " ".join(str(getattr(error, "strerror", None) or error).split())
         detail = "" if isinstance(error, UnidentifiedImageError) or not reason else f" ({reason})"
@@ -84,16 +108,19 @@ def one_image(path: Path) -> VideoFileError:
     return VideoFileError(f"{path} holds one image. Pass a video, or a folder of its frames.")
 
 
-def select(path: Path, frames: slice, count: int) -> range:
-    """The indices that `frames` picks out of `count`."""
-    if count == 0:
-        raise VideoFileError(f"{path} holds no frames. Copy or export it again.")
-    if count == 1:
-        raise one_image(path)
-    if not (chosen := range(count)[frames]):
-        bounds = ":".join("" if end is None else str(end) for end in (frames.start, frames.stop))
-        raise InputError(
-            f"frames {bounds} selects nothing from {path}, which has {count} frames. "
-            f"Choose a range within 0:{count}."
+def unsupported(path: Path, what: str) -> VideoFileError:
+    return VideoFileError(f"{path} uses {what}. Export it as an mp4 or a plain TIFF stack.")
+
+
+def require_frame(path: Path, rows: int, cols: int, channels: int) -> None:
+    """Call this with what a header states, before a decoder allocates it."""
+    if (n_bytes := rows * cols * channels * WORKING_BYTES) > 1e8:
+        require_memory(
+            n_bytes,
+            f"Decoding one frame of {rows}×{cols} from {path}",
+            "If its frames really are that large, export them at a smaller size.",
         )
-    return chosen
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, VideoWarning, skip_file_prefixes=(os.path.dirname(__file__),))

@@ -1,12 +1,19 @@
-"""Notice that a video file was cut short, from the sizes that its container states.
+"""Notice that a video file was cut short.
 
 FFmpeg stops quietly at such a cut, and frame counts prove nothing: whole files have wrong ones.
+Its index shows the cut in an mp4 or mov, and it marks the last packet of an mpg. A cut AVI or
+Matroska file has lost its index, so there the size that the file states is read here.
 """
 
+import io
 import os
-import re
-from collections.abc import Callable
+from pathlib import Path
 from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+
+MPEG_TAIL = 2**18  # bytes: several of the longest packets, to find their starts in
 
 
 def _avi_end(file: BinaryIO) -> int:
@@ -16,20 +23,6 @@ def _avi_end(file: BinaryIO) -> int:
         if size in (0, 0xFFFFFFFF):  # written to a pipe
             break
         end = file.seek(size, os.SEEK_CUR)
-    return end
-
-
-def _mov_end(file: BinaryIO) -> int:
-    start = end = 0
-    while len(head := file.read(16)) >= 8:
-        size = int.from_bytes(head[:4])
-        if size == 1:
-            size = int.from_bytes(head[8:])
-        if not 8 <= size < 2**42:
-            break
-        start = file.seek(start + size)
-        if head[4:8] in (b"mdat", b"moov", b"moof"):  # cameras append data that is in no box
-            end = start
     return end
 
 
@@ -46,27 +39,29 @@ def _matroska_end(file: BinaryIO) -> int:
     return end
 
 
-def _mpeg_end(file: BinaryIO) -> int:
-    """Only packets state a size. Sound can look like the start of one, so a packet that ends with
-    the file outweighs any that would run past it."""
-    size = file.seek(0, os.SEEK_END)
-    start = file.seek(max(0, size - 2**16 - 10))
-    tail = file.read().removesuffix(b"\0\0\1\xb9")
-    heads = re.finditer(rb"\x00\x00\x01[\xbb-\xef](..)", tail, re.DOTALL)
-    ends = [head.end() + int.from_bytes(head[1]) for head in heads]
-    return size if len(tail) in ends else start + max(ends, default=0)
+def _mpeg_ends_within_a_packet(file: BinaryIO, size: int) -> bool:
+    file.seek(max(0, size - MPEG_TAIL))
+    unparsed = {"fflags": "+noparse+nofillin"}  # joining packets into frames loses the mark
+    with av.open(io.BytesIO(file.read()), "r", "mpeg", container_options=unparsed) as tail:
+        return any(packet.is_corrupt for packet in tail.demux())
 
 
-_ENDS: dict[str, Callable[[BinaryIO], int]] = {
-    "avi": _avi_end,
-    "mov": _mov_end,
-    "mpeg": _mpeg_end,
-    "matroska": _matroska_end,
-}
+def is_cut_short(path: Path, container: InputContainer, stream: av.VideoStream) -> bool:
+    """A format that states no size passes."""
+    size, index = path.stat().st_size, stream.index_entries
+    with path.open("rb") as file:
+        match container.format.name.split(",")[0]:
+            case "mov":
+                return _runs_past(stream, size)
+            case "avi":  # some writers overstate the size, so a full index outweighs it
+                indexed = len(index) >= stream.frames > 0 and not _runs_past(stream, size)
+                return not indexed and _avi_end(file) > size
+            case "matroska":
+                return _matroska_end(file) > size
+            case "mpeg":
+                return _mpeg_ends_within_a_packet(file, size)
+    return False
 
 
-def is_cut_short(file: BinaryIO, demuxer: str) -> bool:
-    """`demuxer` is FFmpeg's name for the format. One that states no size passes."""
-    stated_end = _ENDS.get(demuxer.split(",")[0])
-    file.seek(0)
-    return stated_end is not None and stated_end(file) > os.fstat(file.fileno()).st_size
+def _runs_past(stream: av.VideoStream, size: int) -> bool:
+    return any(entry.pos + entry.size > size for entry in stream.index_entries[-64:])

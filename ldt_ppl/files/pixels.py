@@ -29,6 +29,10 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
     return (grey if pixels.dtype.kind == "f" else np.rint(grey)).astype(pixels.dtype)
 
 
+def size_text(shape: tuple[int, ...]) -> str:
+    return f"{shape[0]}×{shape[1]}"
+
+
 def shrunk_shape(shape: tuple[int, ...], max_side: int | None) -> tuple[int, int]:
     scale = 1.0 if max_side is None else min(1.0, max_side / max(shape[:2]))
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale))

@@ -1,5 +1,7 @@
-"""TIFF images and stacks, through tifffile."""
+"""A TIFF file and the pixels of its pages, through tifffile."""
 
+import math
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,114 +9,134 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC, TiffFile, TiffPage
+from PIL import Image
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffFrame, TiffPage
 
 from ldt_ppl.errors import VideoFileError
-from ldt_ppl.files.clip import Clip, Frames, select, truncated
-from ldt_ppl.files.pixels import oriented, without_alpha
+from ldt_ppl.files.clip import require_frame, truncated, unsupported
+from ldt_ppl.files.pixels import oriented
 
-TIFF_SUFFIXES = (".tif", ".tiff")
+type Page = TiffPage | TiffFrame
+
+MOST_PLANES = 10**7
+PILLOW_MODES = {PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}
+JPEG = (6, 7, 33007, 34892)  # compressions whose decoder turns YCbCr into RGB itself
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[TiffFile]:
-    """tifffile logs a broken chain of pages and goes on with those before the break."""
+def unlogged() -> Iterator[None]:
+    """tifffile logs what is wrong with a file and goes on. We check, and raise."""
 
     def silence(record: object) -> bool:
         return False
 
     tifffile.logger().addFilter(silence)
     try:
-        with path.open("rb") as file, TiffFile(file) as tiff:
-            last = tiff.pages[-1]
-            ends = np.add(last.dataoffsets, last.databytecounts)
-            file.seek(tiff.pages.next_page_offset or 0)
-            (following,) = struct.unpack(tiff.tiff.offsetformat, file.read(tiff.tiff.offsetsize))
-            if following or ends.max(initial=0) > tiff.filehandle.size:
-                raise truncated(path)
-            if (compression := tiff.pages.first.compression) not in tifffile.TIFF.DECOMPRESSORS:
-                raise VideoFileError(
-                    f"{path} uses {getattr(compression, 'name', compression)} compression. "
-                    "Run `pip install imagecodecs`, or save it without compression."
-                )
-            yield tiff
+        yield
     finally:
         tifffile.logger().removeFilter(silence)
 
 
-def _pixels(values: np.ndarray, page: TiffPage) -> np.ndarray:
-    """A page's stored values as they are shown: upright, in grey or RGB, and perhaps alpha."""
+@contextmanager
+def open_tiff(path: Path) -> Iterator[TiffFile]:
+    with unlogged(), TiffFile(path) as tiff:
+        _check_bounded(tiff)
+        file, last = tiff.filehandle, tiff.pages[-1]
+        file.seek(tiff.pages.next_page_offset or 0)
+        (following,) = struct.unpack(tiff.tiff.offsetformat, file.read(tiff.tiff.offsetsize))
+        open_ended = tiff.is_scanimage or tiff.is_micromanager  # the last page points onwards
+        if (following and not open_ended) or _runs_past(last, file.size):
+            raise truncated(path)
+        if (compression := tiff.pages.first.compression) not in tifffile.TIFF.DECOMPRESSORS:
+            raise unsupported(path, f"{getattr(compression, 'name', compression)} compression")
+        yield tiff
+
+
+def _check_bounded(tiff: TiffFile) -> None:
+    """tifffile would follow a long loop of pages for ever, and list every plane that OME states."""
+    try:
+        tiff.pages[min(tiff.filehandle.size // 64, MOST_PLANES)]
+    except IndexError:
+        pass
+    else:
+        raise ValueError("its pages form a loop")
+    for tag in re.findall(r"<(?:\w+:)?(?:Pixels|TiffData)\b[^>]*", tiff.ome_metadata or ""):
+        sizes = re.findall(r"(?:Size[TZC]|PlaneCount|NumPlanes)\s*=\s*.(\d+)", tag)
+        if (planes := math.prod(map(int, sizes))) > MOST_PLANES:
+            raise ValueError(f"it states {planes:,} planes")
+
+
+def tags_of(page: Page) -> TiffPage:
+    """In a series only one page keeps the tags."""
+    assert page.keyframe is not None
+    return page.keyframe
+
+
+def _runs_past(page: Page, size: int) -> bool:
+    segments = zip(page.dataoffsets, page.databytecounts, strict=False)
+    return any(offset + length > size for offset, length in segments)
+
+
+def check_page(path: Path, page: Page) -> None:
+    """Before it is decoded: tifffile allocates what a page states, and fills in what it lacks."""
+    key, size = tags_of(page), page.parent.filehandle.size
+    stored = key.size * np.min(key.bitspersample) // 8 if key.compression == 1 else 0
+    sparse = 0 in page.databytecounts and len(page.databytecounts) > 1
+    if (stored > size and not sparse) or len(page.dataoffsets) < math.prod(key.chunked):
+        raise ValueError(f"it states a size of {key.imagelength}×{key.imagewidth}, but holds less")
+    if not key.size or key.dtype is None or _runs_past(page, size):
+        raise ValueError("a page has no data")
+    if key.imagedepth > 1 or key.samplesperpixel > 5 or key.dtype.kind not in "biuf":
+        raise unsupported(path, f"pages of shape {key.shape} and type {key.dtype}")
+    require_frame(path, key.imagelength, key.imagewidth, key.samplesperpixel)
+    require_frame(path, key.tilelength, key.tilewidth, key.samplesperpixel)
+
+
+def page_pixels(path: Path, values: np.ndarray, page: TiffPage, as_shown: bool) -> np.ndarray:
+    """A page's stored values, upright, as (row, col, channel). `as_shown` is as in `read_image`."""
     pixels = np.moveaxis(values, 0, -1) if page.axes.startswith("S") else np.atleast_3d(values)
-    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+    tiff, top = page.parent, (1 << int(np.max(page.bitspersample))) - 1
+    # A microscope's palette only tints the display of what was measured.
+    tinted = not as_shown and (tiff.is_imagej or tiff.is_ome or tiff.is_lsm or top > 255)
+    alpha = {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & set(page.extrasamples)
+    if page.photometric == PHOTOMETRIC.SEPARATED:
+        if pixels.shape[2] < 4 or pixels.dtype.kind != "u":
+            raise unsupported(path, "inks other than CMYK")
+        light = (top - pixels[..., :3]) * (1 - pixels[..., 3:4] / top)
+        pixels = np.rint(light).astype(pixels.dtype)
+    elif page.photometric in PILLOW_MODES and page.compression not in JPEG:
+        mode = PILLOW_MODES[PHOTOMETRIC(page.photometric)]
+        if top != 255:
+            raise unsupported(path, f"{mode} colour of more than 8 bits")
+        image = Image.frombytes(mode, pixels.shape[1::-1], pixels[..., :3].tobytes())
+        pixels = np.asarray(image.convert("RGB"))
+    elif page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None and not tinted:
         colors = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         pixels = colors.astype(np.uint8)[pixels[..., 0].astype(int)]
     elif page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind in "bu":
-        pixels = ((1 << page.bitspersample) - 1 - pixels).astype(pixels.dtype)
+        pixels = (top - pixels).astype(pixels.dtype)
+    if not as_shown and pixels.shape[2] in (2, 4) and (alpha or is_rgb(page)):
+        pixels = pixels[..., :-1]
     return oriented(pixels, page.tags.valueof("Orientation", 1))
 
 
-def _pages(tiff: TiffFile) -> list:
-    """Without thumbnails."""
-    pages: list = list(tiff.pages)
-    return [page for page in pages if not page.keyframe.is_reduced] or pages
+def is_rgb(page: TiffPage) -> bool:
+    return page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 
 
-def tiff_image(path: Path) -> np.ndarray:
-    with _open(path) as tiff:
-        page, *others = _pages(tiff)
+def full_size_pages(tiff: TiffFile) -> list[Page]:
+    """Each page with its own tags, but no thumbnails."""
+    pages = [tiff.pages.get(index) for index in range(len(tiff.pages))]
+    return [page for page in pages if not tags_of(page).is_reduced] or pages
+
+
+def tiff_image(path: Path, as_shown: bool) -> np.ndarray:
+    with open_tiff(path) as tiff:
+        page, *others = full_size_pages(tiff)
         if others:
             raise VideoFileError(
                 f"{path} is a stack of {len(others) + 1} images, where one is expected. "
-                "Pass a stack by itself as the video, or save one image per file."
+                "Pass a stack by itself as the video, or several as a list of parts."
             )
-        return _pixels(page.asarray(), page.keyframe)
-
-
-def _channels(path: Path, tiff: TiffFile) -> int:
-    """How many consecutive pages make one frame."""
-    series = tiff.series[0]
-    axes = [
-        (a, n) for a, n in zip(series.axes, series.shape, strict=True) if a not in "YXS" and n > 1
-    ]
-    if len(axes) < 2:  # whatever its name: writers call the only axis C, Z, I or Q as often as T
-        return 1
-    if len(axes) == 2 and axes[1][0] == "C" and axes[1][1] <= 4 and "S" not in series.axes:
-        return axes[1][1]
-    raise VideoFileError(
-        f"{path} has axes {series.axes} of sizes {series.shape}. "
-        "Save one plane over time, with at most 4 channels."
-    )
-
-
-def _planes(path: Path, tiff: TiffFile) -> np.ndarray | None:
-    """Above 4 GB, ImageJ describes only the first page and lays the rest out after it."""
-    series, page = tiff.series[0], tiff.pages.first
-    stated = (tiff.imagej_metadata or {}).get("images", 1)
-    if len(tiff.pages) > 1 or max(stated, series.size // page.size) == 1:
-        return None
-    if series.dataoffset is None or series.size < stated * page.size:
-        raise truncated(path)
-    dtype = series.dtype.newbyteorder(tiff.byteorder)
-    shape = (series.size // page.size, *page.shape)
-    return np.memmap(path, dtype, "r", series.dataoffset, shape)
-
-
-def tiff_clip(path: Path, frames: slice) -> Clip:
-    with _open(path) as tiff:
-        channels, planes = _channels(path, tiff), _planes(path, tiff)
-        places = [page.index for page in _pages(tiff)]
-    chosen = select(path, frames, len(places if planes is None else planes) // channels)
-
-    def plane(tiff: TiffFile, index: int) -> np.ndarray:
-        if planes is not None:
-            return without_alpha(_pixels(planes[index], tiff.pages.first))
-        page = tiff.pages[places[index]]
-        return without_alpha(_pixels(page.asarray(), page.keyframe))
-
-    def decode() -> Frames:
-        with _open(path) as tiff:
-            for index in chosen:
-                parts = [plane(tiff, index * channels + d) for d in range(channels)]
-                yield f"frame {index}", np.concatenate(parts, axis=2)
-
-    return Clip(decode(), len(chosen))
+        check_page(path, page)
+        return page_pixels(path, page.asarray(), tags_of(page), as_shown)

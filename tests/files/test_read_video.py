@@ -22,7 +22,8 @@ def test_every_format_gives_its_frames(tmp_path, kind):
     assert (video.dims, video.dtype) == (("time", "row", "col"), np.uint8)
     assert distance(video, waves()) <= (0 if kind in LOSSLESS else 2)
     timed = {"fps": 25} if kind in (*CODECS, "gif", "png") else {}
-    assert video.attrs == {"source_shape": (32, 48), "source_dtype": "uint8", **timed}
+    place = {"first_frame": 0, "frame_step": 1, "source_frames": 12}
+    assert video.attrs == {"source_shape": (32, 48), "source_dtype": "uint8", **place, **timed}
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,0 +1,118 @@
+"""A folder of images: which of them make one video, and in what order."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from ldt_ppl.errors import VideoFileError
+from ldt_ppl.files.choices import Choices
+from ldt_ppl.files.clip import Clip, Frames, warn
+from ldt_ppl.files.images import read_image
+from ldt_ppl.files.signatures import IMAGE_SUFFIXES, TIFF_SUFFIXES
+
+SERIES_WORDS = r"(?<![a-z])(?:c|ch|chan|channel|cam|camera|pos|position|xy|z|w)"
+TIME_WORDS = r"(?<![a-z])(?:t|time|f|frame|d|day|h|hr|hour|m|min|sec|ms|part|cycle)"
+WHOLE = re.compile(r"(\d+)", re.ASCII)
+# A minus sign only where it can't be a hyphen, and a fraction only outside a chain such as 1.2.3.
+DECIMAL = re.compile(r"((?:(?<![^_= ])-)?(?<!\d[.,])\d+[.,]\d+(?![.,]?\d)|(?<![^_= ])-\d+|\d+)")
+MOST_PATTERNS = 16  # more than this, and the names hold free text or hashes
+
+
+@dataclass(frozen=True)
+class _Name:
+    file: Path
+    words: tuple[str, ...]  # before, between and after the numbers
+    numbers: tuple[Decimal, ...]
+
+    def order(self) -> tuple:
+        return tuple(zip(self.words, (*self.numbers, Decimal("-inf")), strict=True))
+
+
+def _parsed(file: Path, number: re.Pattern[str]) -> _Name:
+    stem = re.sub(rf"({SERIES_WORDS}\d+)\.", r"\1_", file.stem.casefold())  # not ch1.0001
+    parts = number.split(stem)
+    return _Name(file, tuple(parts[::2]), tuple(Decimal(n.replace(",", ".")) for n in parts[1::2]))
+
+
+def _names(files: list[Path]) -> list[_Name]:
+    """In order. A dot is a decimal point, unless that confuses two names, as 1.1 and 1.10."""
+    decimal, whole = ([_parsed(file, number) for file in files] for number in (DECIMAL, WHOLE))
+    distinct = [len({(n.words, n.numbers) for n in names}) for names in (decimal, whole)]
+    return sorted(decimal if distinct[0] >= distinct[1] else whole, key=_Name.order)
+
+
+def _series_fields(names: list[_Name]) -> list[int]:
+    """Which numbers in names of one pattern tell series apart, not moments."""
+    columns = list(zip(*(name.numbers for name in names), strict=True))
+    varying = {i: values for i, column in enumerate(columns) if len(values := set(column)) > 1}
+    if len(varying) < 2:
+        return []
+    words = [word.rstrip("_-= ") for word in names[0].words]
+    named = [i for i in varying if re.search(SERIES_WORDS + "$", words[i])]
+    timed = [i for i in varying if re.search(TIME_WORDS + "$", words[i])]
+    others = [i for i in varying if i not in named]
+    bare = [i for i in varying if not words[i][-1:].isalpha()]
+    counter = max(timed + bare or others or varying, key=lambda i: (len(varying[i]), i))
+
+    def tells_series(i: int) -> bool:
+        """Long numbers, and bare ones of two digits, are more often those of a date or a clock."""
+        rest = Counter(name.numbers[:i] + name.numbers[i + 1 :] for name in names)
+        if i not in bare:
+            return max(varying[i]) < 1000 and len(rest) <= 0.75 * len(names)
+        one_digit = varying[i] <= set(map(Decimal, range(10)))
+        clock = re.search(r"\d\d[-_:. t]\d\d[-_:. t]\d\d|\d{8}", names[0].file.stem.casefold())
+        return one_digit and not clock and len(rest) * len(varying[i]) == len(names)
+
+    return [
+        i for i in varying if i != counter and (i in named or (i not in timed and tells_series(i)))
+    ]
+
+
+def _series(path: Path, files: list[Path]) -> list[list[Path]]:
+    names = _names(files)
+    patterns = defaultdict(list)
+    for name in names:
+        patterns[name.words].append(name)
+    runs = [run for run in patterns.values() if len(run) > 1]
+    if len(runs) > MOST_PATTERNS or sum(map(len, runs)) < 0.8 * len(names):
+        return [[name.file for name in names]]
+    if strays := [run[0].file.name for run in patterns.values() if len(run) == 1]:
+        warn(
+            f"{len(strays)} of the images in {path} are named unlike the others and were left "
+            f"out, such as {strays[0]}. To read them too, pass a list of the images' paths."
+        )
+    series = defaultdict(list)
+    for run in runs:
+        fields = _series_fields(run)
+        copies = len({name.numbers for name in run}) <= 0.75 * len(run)  # as 1.png and 1.jpg
+        for name in run:
+            suffix = name.file.suffix.lower() if copies else ""
+            series[name.words, tuple(name.numbers[i] for i in fields), suffix].append(name.file)
+    if len(series) > len(files) / 2:  # the fields only count along with the frames
+        return [[name.file for run in runs for name in run]]
+    return [series[key] for key in sorted(series)]
+
+
+def folder_clip(path: Path, choices: Choices) -> Clip:
+    suffixes = IMAGE_SUFFIXES + TIFF_SUFFIXES
+    images = [
+        file
+        for file in sorted(path.iterdir())
+        if file.suffix.lower() in suffixes and not file.name.startswith(".") and not file.is_dir()
+    ]
+    if not images:
+        raise VideoFileError(
+            f"{path} is a folder with no images in it. "
+            "Pass a video file, or a folder of frames such as PNG, JPEG or TIFF."
+        )
+    series = _series(path, images)
+    files = series[choices.series([f"{run[0].name} to {run[-1].name}" for run in series])]
+
+    def decode(chosen: range) -> Frames:
+        for index in chosen:
+            yield files[index].name, read_image(files[index], as_shown=False)
+        return None
+
+    return Clip(decode, len(files))
