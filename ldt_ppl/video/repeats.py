@@ -23,11 +23,12 @@ def repeated_frames(video: np.ndarray, seen: np.ndarray) -> np.ndarray:
     def distance(a: int, b: int) -> float:
         both = sampled[a] & sampled[b]
         with np.errstate(invalid="ignore", over="ignore"):
-            squares = np.subtract(sample[a], sample[b], dtype=float) ** 2
-        return float(np.sqrt(squares.mean(where=both))) if both.any() else np.nan
+            gaps = np.subtract(sample[a], sample[b], dtype=float)
+            gaps = gaps.ravel() if both.all() else gaps[both]
+            return float(np.sqrt(gaps @ gaps / len(gaps))) if len(gaps) else np.nan
 
     changes = np.array([distance(t - 1, t) for t in range(1, len(video))])
-    if not len(changes):
+    if not len(changes) or changes.min() > SMALL * changes.max():
         return repeated
     lasting = changes.copy()
     for span in range(2, FLASH + 2):
