@@ -2,7 +2,6 @@
 
 import os
 import struct
-import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from ldt_ppl.errors import (
     VideoFileError,
     VideoWarning,
 )
+from ldt_ppl.runtime import hooks
 from ldt_ppl.runtime.memory import require_memory
 
 # Each a name, and upright (row, col, channel) pixels. A clip that had only an estimate of its
@@ -123,4 +123,4 @@ def require_frame(path: Path, rows: int, cols: int, channels: int) -> None:
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, VideoWarning, skip_file_prefixes=(os.path.dirname(__file__),))
+    hooks.warn(message, VideoWarning)

@@ -64,6 +64,8 @@ def _series(path: Path, tiff: TiffFile, choices: Choices) -> TiffPageSeries | No
     plain = all(s.kind in ("generic", "uniform", "shaped") and not s.name for s in stacks)
     if len(tiff.series) > 1 and plain and "series" not in choices.left:
         alike = len({s.keyframe.shape for s in stacks}) == 1
+        if alike and (moments := _as_moments(tiff, stacks)):
+            return moments
         if alike and all(len(_axes(s)) == 1 and not s.is_truncated for s in stacks):
             if len(stacks) > 1 and stacks[0].kind == "shaped":
                 warn(
@@ -72,6 +74,17 @@ def _series(path: Path, tiff: TiffFile, choices: Choices) -> TiffPageSeries | No
                 )
             return None
     return stacks[choices.series([f"{s.name or s.axes} {s.shape}" for s in stacks])]
+
+
+def _as_moments(tiff: TiffFile, stacks: list[TiffPageSeries]) -> TiffPageSeries | None:
+    """One series over time, if each moment's channels were written as a stack."""
+    first = stacks[0]
+    same = all((s.axes, s.shape) == (first.axes, first.shape) for s in stacks)
+    if not same or len(stacks) < 2 or "C" not in first.axes or "T" in first.axes:
+        return None
+    pages = [page for series in stacks for page in series]
+    shape = (len(stacks), *first.shape)
+    return TiffPageSeries(pages, shape, first.dtype, "T" + first.axes, parent=tiff)
 
 
 def _is_stale(tiff: TiffFile, series: TiffPageSeries) -> bool:

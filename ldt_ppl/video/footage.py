@@ -10,6 +10,7 @@ import xarray as xr
 from ldt_ppl.checks import real_array
 from ldt_ppl.errors import InputError, VideoWarning
 from ldt_ppl.runtime.hooks import warn
+from ldt_ppl.video.repeats import repeated_frames
 
 VIDEO_DIMS = ("time", "row", "col", "channel")
 SCALE_LIMIT = 1e40  # fourth powers of the values must stay well within float64
@@ -148,7 +149,7 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
     count = seen.sum(axis=0)
     if not count.any():
         raise InputError("Every value of video is missing or masked. Pass one with data in it.")
-    repeats = _count_repeats(array, seen)
+    repeats = int(repeated_frames(array, seen).sum())
     mean = np.sum(array, axis=0, dtype=float, where=seen) / np.maximum(count, 1)
     mean[count == 0] = mean[count > 0].mean()
     squares = sum(np.sum((y - mean) ** 2, where=ok) for y, ok in zip(array, seen, strict=True))
@@ -160,7 +161,8 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
     if repeats > max(1, REPEAT_SHARE * len(array)):
         warn(
             f"{repeats} of {len(array)} frames repeat the one before, as after a change of frame "
-            "rate, and the model reads that as motion that stops and starts. Drop the repeats.",
+            "rate, and the model reads that as motion that stops and starts. "
+            "Drop them with read_video(drop_repeats=True) (--drop-repeats).",
             VideoWarning,
         )
     return Footage(
@@ -189,17 +191,3 @@ def _storable(dtype: np.dtype) -> np.dtype:
     if dtype.kind == "f":
         return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
     return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
-
-
-def _count_repeats(video: np.ndarray, seen: np.ndarray) -> int:
-    """Frames that barely differ from the one before, while frames close by differ much more.
-    A codec leaves a little noise on a repeated frame, so equality would miss it."""
-    step = max(1, int(np.sqrt(video[0].size / 20_000)))
-    sample = np.where(seen[:, ::step, ::step], video[:, ::step, ::step].astype(float), np.nan)
-    change = np.abs(np.diff(sample, axis=0)).reshape(len(video) - 1, -1)
-    compared = np.isfinite(change).sum(axis=1)
-    size = (np.nansum(change, axis=1) / np.maximum(compared, 1))[compared > 0]
-    if not len(size):
-        return 0
-    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(size, 3, mode="edge"), 7).max(axis=1)
-    return int(np.sum(size < 0.1 * nearby))

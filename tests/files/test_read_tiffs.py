@@ -90,6 +90,13 @@ def test_channels_stored_one_after_the_other(path):
     assert_same(read_video(path, color=True), np.moveaxis(source, 0, -1))
 
 
+def test_channels_written_anew_for_each_frame(path):
+    source = noise((6, 2, 8, 10))
+    for frame in source:
+        tifffile.imwrite(path, frame, append=True, metadata={"axes": "CYX"})
+    assert_same(read_video(path, select={"channel": 1}), source[:, 1])
+
+
 def test_axes_without_names(path):
     source = noise((6, 2, 8, 10))
     tifffile.imwrite(path, source)
