@@ -81,13 +81,13 @@ def test_an_avi_that_overstates_its_size(tmp_path):
 
 
 def test_a_broadcast_recorded_from_between_two_keyframes(tmp_path):
-    path = coded(tmp_path / "tv.ts", "libx264", waves(30), g="10", bf="0", x264opts="scenecut=0")
+    path = coded(tmp_path / "tv.ts", "libx264", waves(270), g="250", bf="0", x264opts="scenecut=0")
     whole, data = read_video(path).values, path.read_bytes()
     with av.open(str(path)) as container:
         fourth = [packet.pos for packet in container.demux(video=0)][3]
     path.write_bytes(data[fourth:])
     video = read_video(path)
-    assert_same(video, whole[10:])
+    assert_same(video, whole[250:])
     assert video.source_frames == 20
 
 
