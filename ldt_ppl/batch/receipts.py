@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ldt_ppl.batch.recipe import Recipe
+from ldt_ppl.batch.job import Job, Row, Source
 from ldt_ppl.errors import OutputError
-from ldt_ppl.files.outputs import RESULT_FILES, check_folder
+from ldt_ppl.files.clip import existing
+from ldt_ppl.files.outputs import check_folder
+from ldt_ppl.result import Result
 
-type Row = dict[str, Any]
+type Order = dict[str, Any]  # what was asked of which clip, as it comes back from JSON
 
-RECEIPT = "clip.json"  # moved into the folder last
 _END = 1 << 16  # bytes
+_REMEDY = "Write somewhere else, or overwrite with --force."
 
 
 def digest(data: bytes) -> str:
@@ -34,34 +36,64 @@ def _content(path: Path) -> str:
     return digest(" ".join(parts).encode())
 
 
-def fingerprint(video: Path, recipe: Recipe) -> dict[str, Any]:
-    """What was asked of which file, in the form in which it comes back from JSON."""
+def plain(value: Any) -> Any:
+    """`value` as it would come back from JSON. Files, arrays and fits become digests."""
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, Path):
-            return [value.name, _content(value)]
+    def simpler(value: Any) -> Any:
+        match value:
+            case Path():
+                return [value.name, _content(value)]
+            case slice():
+                return [value.start, value.stop, value.step]
+            case np.random.Generator() | np.random.BitGenerator() | np.random.RandomState():
+                return np.random.default_rng(value).bit_generator.state
+            case Result():
+                used = "model", "inference", "params", "label_prior", "labels", "video"
+                return {name: getattr(value, name) for name in used}
         if is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in fields(value)}
-        return digest(np.asarray(value).tobytes()) if np.ndim(value) else str(value)
+        array = np.asarray(value)
+        if array.ndim:
+            return digest(array.tobytes())
+        return array.item() if array.dtype.kind in "biuf" else str(value)
 
-    return json.loads(json.dumps({"video": video, "recipe": recipe}, default=plain))
+    return json.loads(json.dumps(value, default=simpler))
 
 
-def finished(folder: Path, job: dict[str, Any]) -> Row | None:
+def order(source: Source, settings: Any) -> Order:
+    parts = plain([existing(part) for part in source])
+    return {"video": parts if len(parts) > 1 else parts[0], "recipe": settings}
+
+
+def finished(folder: Path, job: Job, asked: Order) -> Row | None:
     """The row of an earlier run of this job, if that finished. Other results are left alone."""
-    try:
-        receipt = json.loads((folder / RECEIPT).read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        check_folder(folder, RESULT_FILES, force=False)
+    path = folder / job.receipt
+    if not path.is_file():
+        check_folder(folder, [*job.files, job.receipt], force=False)
         return None
-    if receipt["job"] != job:
-        raise OutputError(
-            f"{folder} holds results for another file or other options. "
-            "Write somewhere else, or overwrite with --force."
-        )
-    whole = receipt["row"]["status"] == "done" and all((folder / n).exists() for n in RESULT_FILES)
-    return receipt["row"] if whole else None
+    present = [(folder / name).exists() for name in job.files]
+    try:
+        receipt = json.loads(path.read_text(encoding="utf-8"))
+        done, row = receipt["job"], _checked(receipt["row"], job)
+        earlier = done["video"], job.meaning(done["recipe"], row)
+    except Exception as error:  # it may hold anything
+        if any(present):
+            raise OutputError(
+                f"{path} is damaged, so the results beside it may be of another job. {_REMEDY}"
+            ) from error
+        return None
+    if earlier != (asked["video"], job.meaning(asked["recipe"], row)):
+        raise OutputError(f"{folder} holds results for another file or other options. {_REMEDY}")
+    return row if row["status"] == "done" and all(present) else None
 
 
-def receipt_file(job: dict[str, Any], row: Row) -> dict[str, str]:
-    return {RECEIPT: json.dumps({"job": job, "row": row}, indent=1)}
+def _checked(row: Row, job: Job) -> Row:
+    kinds = {"status": str, **job.columns, "seconds": float, "message": str}
+    for name, kind in kinds.items():
+        if row[name] is not None and np.array(row[name], kind).item() != row[name]:
+            raise ValueError(f"{name} is {row[name]!r}.")
+    return {name: row[name] for name in kinds}
+
+
+def write_receipt(path: Path, asked: Order, row: Row) -> None:
+    path.write_text(json.dumps({"job": asked, "row": row}, indent=1), encoding="utf-8")

@@ -6,7 +6,6 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from ldt_ppl import plots
-from ldt_ppl.files.atomic import replacing
 from ldt_ppl.result import Result
 
 _MARGINS = {
@@ -29,5 +28,4 @@ def write_poster(result: Result, truth: xr.DataArray, made: xr.DataArray, path: 
     plots.labels(truth, ax=known).set_title("The true layers")
     known.legend([]).remove()  # the same as the other two
     plots.dynamics(result, axes=dynamics)
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=90)
+    figure.savefig(path, dpi=90)

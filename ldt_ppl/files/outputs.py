@@ -1,28 +1,38 @@
 """The folder of results for one video."""
 
+import io
 import os
 import tempfile
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 from PIL import Image
 
 from ldt_ppl.errors import OutputError
-from ldt_ppl.files.atomic import replacing
+from ldt_ppl.files.atomic import Stage, cannot_write
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.labels import pictures
 from ldt_ppl.result import Result
 
 RESULT_FILES = ("fit.nc", "labels.npy", "labels.png", "overlay.png")
+LOCK = ".ldt-ppl.lock"
+
+
+def _missing(folder: Path) -> list[Path]:
+    """`folder` and those above it, as far as they don't exist."""
+    folder = folder.absolute()
+    return list(takewhile(lambda path: not os.path.lexists(path), (folder, *folder.parents)))
 
 
 def check_folder(folder: Path, names: Collection[str], force: bool) -> None:
     """Raise unless the named files can be written there. Nothing is created."""
     try:
-        existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
-        tempfile.TemporaryFile(dir=existing).close()
+        missing = _missing(folder)
+        tempfile.TemporaryFile(dir=missing[-1].parent if missing else folder).close()
         taken = [folder / name for name in names if (folder / name).exists()]
     except OSError as error:
         raise OutputError(
@@ -34,21 +44,58 @@ def check_folder(folder: Path, names: Collection[str], force: bool) -> None:
         raise OutputError(f"{taken[0]} exists. Write somewhere else, or overwrite with --force.")
 
 
-def write_results(result: Result, folder: Path, texts: Mapping[str, str] | None = None) -> None:
-    """Write all files beside their places, and only then move them in, the `texts` last."""
+@contextmanager
+def locked(folder: Path, *, wait: bool, name: str = LOCK) -> Iterator[None]:
+    """Keep other runs out of `folder`. The system frees the lock if we are killed.
+
+    The folder is made if need be, and removed again if it stays empty.
+    """
+    made = _missing(folder)
+    with ExitStack() as undo:
+        for path in reversed(made):
+            undo.callback(_remove, path.rmdir)
+        try:
+            undo.enter_context(_acquire(FileLock(folder / name, blocking=wait)))
+        except Timeout as error:
+            raise OutputError(
+                f"Another run is writing into {folder}. Wait for it, or write somewhere else."
+            ) from error
+        except OSError as error:
+            raise cannot_write(folder, error) from error
+        undo.callback(_remove, (folder / name).unlink)  # while held, so no two can hold it
+        yield
+
+
+def _acquire(lock: BaseFileLock) -> AcquireReturnProxy:
+    """Each try makes the folder, which a run that we waited for removes if it fails."""
+    for _ in range(100):
+        with suppress(FileNotFoundError):
+            return lock.acquire()
+    return lock.acquire()
+
+
+def _remove(how: Callable[[], None]) -> None:
+    with suppress(OSError):
+        how()
+
+
+@contextmanager
+def claiming(folder: Path, names: Collection[str], force: bool) -> Iterator[None]:
+    """Raise unless the named files can be written there, and keep it so while the block runs."""
+    check_folder(folder, (), force)
+    with locked(folder, wait=False):
+        check_folder(folder, names, force)
+        yield
+
+
+def write_results(result: Result, stage: Stage) -> None:
     labels, video = result.labels.values, result.video.values
+    write_fit(result, stage("fit.nc"))
+    array = io.BytesIO()  # NumPy doesn't say why a write to a file fails
+    np.save(array, labels)
+    stage("labels.npy").write_bytes(array.getvalue())
     indexed = Image.fromarray(labels.astype(np.uint8))  # label -1 becomes 255, which is black
     indexed.putpalette(pictures.PALETTE.tobytes().ljust(768, b"\0"))
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        for name, text in (texts or {}).items():
-            stack.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
-        fit, array, image, overlay = (
-            stack.enter_context(replacing(folder / n)) for n in RESULT_FILES
-        )
-        write_fit(result, fit)
-        np.save(array, labels)
-        indexed.save(image)
-        Image.fromarray(pictures.overlay(video[pictures.fullest_frame(video)], labels)).save(
-            overlay
-        )
+    indexed.save(stage("labels.png"))
+    overlay = pictures.overlay(video[pictures.fullest_frame(video)], labels)
+    Image.fromarray(overlay).save(stage("overlay.png"))

@@ -50,9 +50,9 @@ def write_video(
     rate = Fraction(min(max(fps, 0.01), GIF_MAX_FPS if gif else 1000)).limit_denominator(1001)
     rows, cols = array.shape[1:3]
     layout = "yuv444p" if rows % 2 or cols % 2 else "yuv420p"  # better known, but only even sizes
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path) as scratch:
         try:
-            with av.open(file, "w", format="gif" if gif else "mp4") as container:
+            with av.open(f"file:{scratch}", "w", format="gif" if gif else "mp4") as container:
                 if gif:
                     stream = container.add_stream("gif", rate)
                     stream.codec_context.pix_fmt = "pal8"

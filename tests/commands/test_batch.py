@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import time
@@ -10,6 +11,7 @@ from distributed import Client, LocalCluster
 
 import ldt_ppl as ldt
 from ldt_ppl.cli import main
+from ldt_ppl.errors import InputError, MissingFileError
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +114,88 @@ def test_ctrl_c_starts_no_further_clip(clips, tmp_path, monkeypatch):
         pd.read_csv(tmp_path / "summary.csv")["status"].tolist() == ["done"] + ["interrupted"] * 3
     )
     assert len(list(tmp_path.glob("*/fit.nc"))) == 1
+
+
+@pytest.fixture
+def many(clips, tmp_path):
+    def many(n_layers=2, videos=clips[:1], **options):
+        with ThreadPoolExecutor(2) as pool:
+            quick = {"max_iter": 1, "draws": 2, "random_seed": 0} | options
+            return ldt.segment_many(videos, n_layers, tmp_path, executor=pool, **quick)
+
+    return many
+
+
+def test_options_are_compared_by_meaning(many):
+    assert many()["status"][0] == "done"
+    for same in [
+        {"n_layers": np.int64(2), "max_side": np.int32(256), "color": np.False_},
+        {"model": "hierarchical", "inference": "gibbs", "state_dim": 10, "tol": 5e-4},
+        {"frames": slice(None, 120, 1), "fixed": set(), "select": {}, "chains": 2},
+        {"random_seed": np.random.default_rng(0), "progressbar": False},
+    ]:
+        assert many(**same)["status"][0] == "skipped", same
+    for other in [
+        {"n_layers": 3},
+        {"state_dim": 9},
+        {"frames": slice(1, 120)},
+        {"random_seed": np.random.default_rng(1)},
+        {"random_seed": None},
+        {"fps": 3},
+        {"mask": np.eye(24)},
+    ]:
+        assert "other options" in many(**other)["message"][0], other
+
+
+def test_the_first_releases_spelling_of_a_receipt(many, tmp_path):
+    options = {"frames": slice(2, None), "color": True, "tol": 1e-5}
+    (folder,) = many(**options)["folder"]
+    with open(f"{folder}/clip.json") as file:
+        receipt = json.load(file)
+    receipt["job"]["recipe"] = {
+        "n_layers": "2",
+        "frames": "slice(np.int64(2), None, None)",
+        "max_side": 256,
+        "color": "True",
+        "mask": None,
+        "options": {"random_seed": "0", "tol": "1e-05", "max_iter": 1, "draws": 2},
+    }
+    with open(f"{folder}/clip.json", "w") as file:
+        json.dump(receipt, file)
+    assert many(**options)["status"][0] == "skipped"
+    assert many(**options, drop_repeats=True)["status"][0] == "failed"
+
+
+@pytest.mark.filterwarnings("ignore:EM reached")
+def test_a_fit_a_mask_and_a_generator_reach_every_clip(many, clips):
+    mask, rng = np.arange(24) < np.full((24, 1), 4), np.random.default_rng(5)
+    start = ldt.fit(np.load(clips[0]), 2, max_iter=1, random_seed=0)
+    options = {"init": start, "mask": mask, "random_seed": rng}
+    table = many(videos=clips[:2], fixed=iter(["noise_var"]), **options)
+    options["fixed"] = "noise_var"
+    for clip, folder in zip(clips, table["folder"], strict=False):
+        alone = ldt.fit(np.load(clip), 2, max_iter=1, draws=2, **options | {"random_seed": 5})
+        assert ldt.load(f"{folder}/fit.nc").params.transition.equals(alone.params.transition)
+        assert ((np.load(f"{folder}/labels.npy") < 0) == mask).all()
+    assert many(**options)["status"][0] == "skipped"
+    assert many(**options | {"init": alone})["status"][0] == "failed"
+
+
+def test_a_mask_array_is_shrunk_with_the_video(many):
+    (folder,) = many(mask=np.arange(24) < np.full((24, 1), 3), max_side=12)["folder"]
+    assert (np.load(f"{folder}/labels.npy") < 0).sum(axis=0).tolist() == [12] * 2 + [0] * 10
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"modle": "ldt"}, InputError),
+        ({"random_seed": "x"}, InputError),
+        ({"mask": np.full((24, 24), 0.5)}, InputError),
+        ({"mask": "absent.png"}, MissingFileError),
+    ],
+)
+def test_an_option_that_no_clip_could_use_is_refused_at_once(many, tmp_path, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        many(**options)
+    assert not list(tmp_path.iterdir())

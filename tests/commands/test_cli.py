@@ -1,13 +1,17 @@
+import io
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import ldt_ppl as ldt
 from ldt_ppl.cli import main
 from ldt_ppl.diagnostics import rand_index
+from ldt_ppl.files.outputs import claiming
 from ldt_ppl.files.write import write_video
 from ldt_ppl.inference import em
 
@@ -32,7 +36,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_segment_then_synthesize(run, tmp_path):
     code, out, err = run("segment clip.mp4 --layers 2 --out out")
-    assert (code, err) == (0, "") and "frames 0:30 at 45×63" in out
+    assert (code, err) == (0, "") and "frames 0:30 of 30 at 45×63" in out
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == RESULTS
     labels = np.load("out/labels.npy")
     assert rand_index(labels, RINGS["labels"]) > 0.95
@@ -55,6 +59,7 @@ def test_every_option_reaches_the_fit(run):
     )
     fit = ldt.load("out/fit.nc")
     assert code == 0 and "<- chosen" in out and "shrunk from 45×63" in out
+    assert "frames 5:25 of 30" in out and "mask leaves out 33.3% of the pixels" in out
     assert err.startswith("ldt-ppl: warning: EM reached max_iter after 2")
     assert (fit.model, fit.inference, fit.params.state_dim) == ("ldt", "variational", 3)
     assert fit.video.shape == (20, 15, 21, 3) and (fit.labels == -1).sum() == 15 * 7
@@ -74,7 +79,7 @@ def test_ctrl_c_saves_a_fit_that_init_continues(run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(em, "has_converged", interrupt)
+        patch.setattr(em, "drift", interrupt)
         assert run("segment clip.mp4 --layers 2 --out out --model ldt")[0] == 130
     assert not ldt.load("out/fit.nc").converged
     assert run("segment clip.mp4 --layers 2 --out more --init out/fit.nc")[0] == 0
@@ -93,6 +98,9 @@ def test_ctrl_c_saves_a_fit_that_init_continues(run, monkeypatch):
         ("segment clip.mp4 --layers 2 --out out --mask absent.png", "absent.png"),
         ("segment clip.mp4 --layers 2 --out clip.mp4/out", "Cannot write"),
         ("segment clip.mp4 --layers 2 --out out --workers 2 --scheduler x", "Give one"),
+        ("segment clip.mp4 --layers 2 --out out --fps nan", "--fps"),
+        ("segment clip.mp4 --layers 2 --out out --select 1", "channel=0"),
+        ("segment clip.mp4 --layers 2 --out out --select z=0 --select z=1", "two values"),
         ("synthesize clip.mp4 --frames 5 --out new.gif", "not a fit"),
         ("synthesize fit.nc --frames 5 --out new.txt", "gif"),
     ],
@@ -115,6 +123,49 @@ def test_help_and_typos_are_answered_without_pymc(tmp_path, line):
         [sys.executable, "-c", code, *line.split()], capture_output=True, cwd=tmp_path
     )
     assert done.stdout.endswith(b"False\n") and b"ldt-ppl" in done.stdout + done.stderr
+
+
+def test_help_imports_no_array_library():
+    code = "import sys, ldt_ppl.cli; ldt_ppl.cli.make_parser(); sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_parts_with_two_channels_and_repeated_frames(run):
+    frames = RINGS["video"].values.repeat(2, axis=0)
+    for name, part in (("b.tif", frames[:24]), ("a.tif", frames[24:])):
+        channels = np.stack([part[:, ::-1], part], axis=1)
+        tifffile.imwrite(name, channels, imagej=True, metadata={"axes": "TCYX"})
+    line = "segment b.tif a.tif --parts --layers 2 --out out --max-iter 1"
+    assert "--select" in run(line)[2]
+    code, out, _ = run(f"{line} --select channel=1 --fps 20 --drop-repeats")
+    video = ldt.load("out/fit.nc").video
+    assert code == 0 and "of 60, less 29 that repeat" in out
+    np.testing.assert_array_equal(video, RINGS["video"])
+    assert video.attrs["fps"] == pytest.approx(10, rel=0.05)
+
+
+def test_a_folder_that_another_run_is_writing_is_refused(run, tmp_path):
+    with claiming(tmp_path / "out", [], force=False):
+        code, out, err = run("segment clip.mp4 --layers 2 --out out --force")
+    assert (code, out) == (1, "") and "Another run" in err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize(
+    ("encoding", "letter", "size"), [("utf-8", "é", "45×63"), ("ascii", r"\xe9", "45x63")]
+)
+def test_any_name_stays_text_on_any_console(run, monkeypatch, encoding, letter, size):
+    console = io.TextIOWrapper(io.BytesIO(), encoding)
+    name = os.fsdecode(b"\x1b[2J\n\xff\xc3\xa9")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", console)
+        patch.setattr(sys, "stderr", console)
+        assert main(["segment", "clip.mp4", "--layers", "2", "--out", name]) == 0
+        assert main(["segment", f"{name}.mp4", "--layers", "2", "--out", "out"]) == 1
+        with pytest.raises(SystemExit):
+            main(["demo", name])
+    text = console.buffer.getvalue().decode(encoding)
+    assert text.count(rf"\x1b[2J\n\xff{letter}") == 3 and size in text and "\x1b" not in text
 
 
 def test_demo(run, tmp_path):

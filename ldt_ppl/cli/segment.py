@@ -1,0 +1,65 @@
+"""`ldt-ppl segment`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ldt_ppl
+from ldt_ppl.cli import many
+from ldt_ppl.cli.arguments import Add, add_reading, given, reading, sources, whole
+from ldt_ppl.cli.console import exit_code, say, say_what_is_used
+from ldt_ppl.errors import InputError
+from ldt_ppl.models import NAMES
+
+if TYPE_CHECKING:
+    from ldt_ppl.batch.segmenting import Segmenting
+
+SUMMARY = "Segment videos into labels.npy, labels.png, overlay.png and fit.nc."
+
+
+def add_arguments(add: Add) -> None:
+    add("--layers", required=True, type=whole(1, "auto"), metavar="K", help="a number, or auto")
+    add("--out", required=True, type=Path, metavar="DIR", help="several videos get a folder each")
+    add_reading(add)
+    add("--model", choices=NAMES, help=f"default: {NAMES[0]}")
+    add("--inference", choices=["gibbs", "variational"], help="default: gibbs")
+    add("--state-dim", type=whole(0, "auto"), metavar="N", help="of each layer's state, or auto")
+    add("--max-iter", type=whole(0), metavar="N", help="the most EM iterations to run")
+    add("--init", type=Path, metavar="FIT.nc", help="continue from this fit")
+    many.add_workers(add)
+
+
+def run(args: Namespace) -> int:
+    from ldt_ppl.batch.segmenting import Segmenting
+    from ldt_ppl.files.fitfile import read_fit
+
+    many.check_workers(args)
+    several = len(sources(args)) > 1
+    options = given(args, "model", "inference", "state_dim", "max_iter")
+    if args.init:
+        if several:
+            raise InputError("--init continues the fit of one video. Pass only that video.")
+        options["init"] = read_fit(args.init)
+    job = Segmenting(args.layers, reading(args), options | {"random_seed": args.seed})
+    if several:
+        return many.run_many(args, job, "{frames} frames at {rows}×{cols}, {layers} layers")
+    return _segment_one(args, job)
+
+
+def _segment_one(args: Namespace, job: "Segmenting") -> int:
+    from ldt_ppl.files.atomic import staging
+    from ldt_ppl.files.outputs import claiming, write_results
+
+    with claiming(args.out, job.files, args.force):
+        video, mask = job.reading.read(args.videos)
+        say_what_is_used(video, mask)
+        with many.executor(args) as pool:
+            result = ldt_ppl.fit(video, job.n_layers, mask=mask, executor=pool, **job.options)
+        with staging(args.out, stale=job.receipt) as stage:
+            write_results(result, stage)
+    if result.criterion is not None:
+        say("Criterion for each number of layers (the lowest wins):")
+        for k, value in result.criterion.to_series().items():
+            say(f"  {k}: {value:.5g}" + "  <- chosen" * (k == result.n_layers))
+    say(*str(result).splitlines(), f"Wrote {', '.join(job.files)} to {args.out}")
+    return exit_code(result.history)

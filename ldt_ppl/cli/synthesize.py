@@ -1,0 +1,34 @@
+"""`ldt-ppl synthesize`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from ldt_ppl.cli.arguments import Add, whole
+from ldt_ppl.cli.console import say
+
+SUMMARY = "Write new video from a fit."
+
+
+def add_arguments(add: Add) -> None:
+    add("fit", type=Path, metavar="FIT.nc")
+    add("--frames", required=True, type=whole(1), metavar="N", help="how many frames")
+    add("--out", required=True, type=Path, metavar="FILE", help="an .mp4 or .gif file")
+    add("--no-noise", action="store_true", help="leave out the pixels' own noise")
+
+
+def run(args: Namespace) -> int:
+    from ldt_ppl.files.fitfile import read_fit
+    from ldt_ppl.files.outputs import check_folder
+    from ldt_ppl.files.write import check_video_path, write_video
+
+    check_video_path(args.out)
+    check_folder(args.out.parent, [args.out.name], args.force)
+    result = read_fit(args.fit)
+    from ldt_ppl.prediction import frames as prediction
+
+    video = prediction.synthesize(result, args.frames, not args.no_noise, args.seed)
+    eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
+    shown = (0, 255) if eight_bit else prediction.value_range(result)
+    write_video(video, args.out, fps=video.attrs.get("fps", 25.0), value_range=shown)
+    say(f"Wrote {args.frames} frames to {args.out}")
+    return 0
