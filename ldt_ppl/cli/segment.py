@@ -21,6 +21,7 @@ def add_arguments(add: Add) -> None:
     add("--layers", required=True, type=whole(1, "auto"), metavar="K", help="a number, or auto")
     add("--out", required=True, type=Path, metavar="DIR", help="several videos get a folder each")
     add_reading(add)
+    add("--clips", action="store_true", help="the videos are clips of one scene: make one fit")
     add("--model", choices=NAMES, help=f"default: {NAMES[0]}")
     add("--inference", choices=["gibbs", "variational"], help="default: gibbs")
     add("--state-dim", type=whole(0, "auto"), metavar="N", help="of each layer's state, or auto")
@@ -34,7 +35,9 @@ def run(args: Namespace) -> int:
     from ldt_ppl.files.fitfile import read_fit
 
     many.check_workers(args)
-    several = len(sources(args)) > 1
+    if args.clips and args.parts:
+        raise InputError("--parts follow on without a break, and --clips need not. Give one.")
+    several = len(sources(args)) > 1 and not args.clips
     options = given(args, "model", "inference", "state_dim", "max_iter")
     if args.init:
         if several:
@@ -51,8 +54,13 @@ def _segment_one(args: Namespace, job: "Segmenting") -> int:
     from ldt_ppl.files.outputs import claiming, write_results
 
     with claiming(args.out, job.files, args.force):
-        video, mask = job.reading.read(args.videos)
-        say_what_is_used(video, mask)
+        clips = []
+        for parts in sources(args):
+            video, mask = job.reading.read(parts)
+            say_what_is_used(video, mask)
+            clips.append(video)
+        if len(clips) > 1:
+            video = ldt_ppl.join_clips(clips)
         with many.executor(args) as pool:
             result = ldt_ppl.fit(video, job.n_layers, mask=mask, executor=pool, **job.options)
         with staging(args.out, stale=job.receipt) as stage:

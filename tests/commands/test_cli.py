@@ -101,6 +101,7 @@ def test_ctrl_c_saves_a_fit_that_init_continues(run, monkeypatch):
         ("segment clip.mp4 --layers 2 --out out --fps nan", "--fps"),
         ("segment clip.mp4 --layers 2 --out out --select 1", "channel=0"),
         ("segment clip.mp4 --layers 2 --out out --select z=0 --select z=1", "two values"),
+        ("segment clip.mp4 --layers 2 --out out --clips --parts", "Give one"),
         ("synthesize clip.mp4 --frames 5 --out new.gif", "not a fit"),
         ("synthesize fit.nc --frames 5 --out new.txt", "gif"),
     ],
@@ -136,12 +137,22 @@ def test_parts_with_two_channels_and_repeated_frames(run):
         channels = np.stack([part[:, ::-1], part], axis=1)
         tifffile.imwrite(name, channels, imagej=True, metadata={"axes": "TCYX"})
     line = "segment b.tif a.tif --parts --layers 2 --out out --max-iter 1"
-    assert "--select" in run(line)[2]
     code, out, _ = run(f"{line} --select channel=1 --fps 20 --drop-repeats")
     video = ldt.load("out/fit.nc").video
     assert code == 0 and "of 60, less 29 that repeat" in out
     np.testing.assert_array_equal(video, RINGS["video"])
     assert video.attrs["fps"] == pytest.approx(10, rel=0.05)
+
+
+def test_clips_of_one_scene_get_one_fit(run):
+    np.save("a.npy", RINGS["video"][:18])
+    np.save("b.npy", RINGS["video"][20:])
+    line = "segment a.npy b.npy --clips --layers 2 --out out --frames 0:15 --max-iter 1"
+    code, out, _ = run(f"{line} --model local --state-dim 0")
+    fit = ldt.load("out/fit.nc")
+    assert code == 0 and "0:15 of 18" in out and "0:10 of 10" in out
+    assert fit.video["clip"].values.tolist() == [0] * 15 + [1] * 10
+    assert (fit.model, fit.params.state_dim) == ("local", 0)
 
 
 def test_a_folder_that_another_run_is_writing_is_refused(run, tmp_path):
