@@ -1,0 +1,1 @@
+"""What the camera and the editor did to a clip, as opposed to what moves in the scene."""

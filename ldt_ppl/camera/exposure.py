@@ -1,0 +1,119 @@
+"""A gain and an offset for each frame: values ≈ gain · picture + offset.
+
+The regression weights each pixel by how still it is once corrected, so a quiet wall outvotes a
+fire. Values are (time, channel, pixel), with NaN where they are missing or clipped, and in units
+of the span. Gains and offsets are (time, channel, 1).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ldt_ppl.camera.measures import average, quantile, ratio
+from ldt_ppl.camera.shared import is_shared
+
+ROUNDS = 5
+FLOOR = 1e-3**2  # no pixel counts as stiller than this, about the rounding error of 8 bits
+SLIGHT = 0.005  # of the brightness; a smaller change is left alone
+CALMER = 2.0  # how many times less a fair part of the frame must vary once it is corrected
+FAIR_PART = 0.1
+
+
+class Exposure(NamedTuple):
+    gain: np.ndarray
+    offset: np.ndarray
+
+    @classmethod
+    def constant(cls, values: np.ndarray) -> "Exposure":
+        return cls(np.ones((*values.shape[:2], 1)), np.zeros((*values.shape[:2], 1)))
+
+    def of(self, picture: np.ndarray) -> np.ndarray:
+        return self.gain * picture + self.offset
+
+
+def find_exposure(values: np.ndarray, tiles: np.ndarray) -> Exposure | None:
+    """The exposure of each frame beside the clip's usual one, if it clearly changes."""
+    found, best = None, average(values, 0)
+    for with_offset in (False, True):  # an offset must earn its place against gain alone
+        exposure, picture = _fit(values, with_offset)
+        if _is_clear(values, best, exposure.of(picture), picture, tiles):
+            found, best = exposure, exposure.of(picture)
+    return found
+
+
+def exposure_against(
+    frame: np.ndarray, picture: np.ndarray, noise: np.ndarray, tiles: np.ndarray, expected: bool
+) -> Exposure:
+    """Of one (1, channel, pixel) frame. Unless a change is `expected`, it must be a clear one."""
+    found, best, noise = Exposure.constant(frame), picture, noise + FLOOR
+    for with_offset in (False, True):
+        exposure, misfit = Exposure.constant(frame), np.zeros_like(frame)
+        for _ in range(2 * ROUNDS):
+            exposure = _regress(frame, picture, 1 / (4 * noise + misfit**2), with_offset)
+            misfit = frame - exposure.of(picture)
+        after = np.log(noise + misfit**2)
+        gained = np.log(noise + (frame - best) ** 2) - after
+        by_tile = np.bincount(tiles, np.nansum(gained, axis=(0, 1))) / np.bincount(tiles)
+        by_tile /= frame.shape[1]
+        clear = np.mean(by_tile > np.log(CALMER)) >= FAIR_PART and np.mean(by_tile < -0.1) <= 0.15
+        if (clear and _is_wide(exposure.of(picture) - best, picture)) or (expected and not with_offset):
+            found, best = exposure, exposure.of(picture)
+    return found
+
+
+def _fit(values: np.ndarray, with_offset: bool) -> tuple[Exposure, np.ndarray]:
+    picture, seen = average(values, 0), ~np.isnan(values)
+    known = np.where(seen, values, 0)
+    misfit = values - picture
+    for _ in range(ROUNDS):
+        noise = average(misfit**2, 0) + FLOOR
+        weights = (quantile(noise, 0.1)[:, None] / noise) ** 2
+        gain, offset = _regress(values, picture, weights, with_offset)
+        usual = np.median(gain, axis=0)
+        gain = np.where(usual > 0, ratio(gain, usual), 1)
+        offset = offset - gain * np.median(offset, axis=0)
+        count = np.sum(seen * gain**2, axis=0)
+        picture = np.sum(seen * gain * (known - offset), axis=0) / np.where(count, count, np.nan)
+        misfit = values - (gain * picture + offset)
+    return Exposure(gain, offset), picture
+
+
+def _regress(
+    values: np.ndarray, picture: np.ndarray, weights: np.ndarray, with_offset: bool
+) -> Exposure:
+    change = values - picture
+    unusable = np.isnan(change + weights)
+    weights = np.where(unusable, 0, weights)
+    change[unusable] = 0
+    picture = np.nan_to_num(picture)
+    total = weights.sum(axis=-1, keepdims=True)
+
+    def mean(x: np.ndarray) -> np.ndarray:
+        return ratio(np.vecdot(weights, x)[..., None], total)
+
+    level, shift = (mean(picture), mean(change)) if with_offset else (0.0, 0.0)
+    slope = (mean(picture * change) - level * shift) / (mean(picture**2) - level**2 + FLOOR)
+    return Exposure(1 + slope, shift - slope * level)
+
+
+def _is_clear(
+    values: np.ndarray, old: np.ndarray, new: np.ndarray, picture: np.ndarray, tiles: np.ndarray
+) -> bool:
+    """Whether `new` explains the values so much better than `old` that the camera must be why."""
+    before, after = (average((values - fitted) ** 2, 0) + FLOOR for fitted in (old, new))
+    # A pattern that rises and falls about nothing is motion, not a picture under changing light.
+    lit = average(picture**2) > 25 * quantile(after.ravel(), FAIR_PART)
+    return bool(
+        lit
+        and quantile((before / after).ravel(), 1 - FAIR_PART) > CALMER
+        and _is_wide(new - old, picture)
+        and is_shared(values - old, np.nan_to_num(new - old), np.fmax(after, FLOOR), tiles)
+    )
+
+
+def _is_wide(change: np.ndarray, picture: np.ndarray) -> bool:
+    """Whether a change is more than slight, and reaches most of the frame."""
+    size = np.nan_to_num(np.sqrt(average(change**2, (0, 1))))
+    large = quantile(size, 0.9)
+    bright = min(quantile(np.abs(picture).ravel(), 0.9), 2)
+    return bool(large > SLIGHT * bright and quantile(size, 0.4) > 0.03 * large)
