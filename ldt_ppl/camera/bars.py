@@ -18,6 +18,7 @@ PICTURE = 0.28  # the least share of the frame that bars leave; upright video le
 class Band(NamedTuple):
     width: int
     colour: np.ndarray
+    edge: float  # the share of its length along which the picture beside it differs
 
 
 def find_bars(summary: Summary) -> np.ndarray:
@@ -28,7 +29,8 @@ def find_bars(summary: Summary) -> np.ndarray:
         mean, sd, lines = (x.swapaxes(0, axis) for x in (summary.mean, summary.sd, bars))
         bands = [_band(mean[::way], sd[::way], summary.span) for way in (1, -1)]
         for way, band in zip((1, -1), bands, strict=True):
-            if band and _is_black(band, mean[::way][band.width :], summary.span):
+            clear = band and band.edge > (0.5 if all(bands) else 0.85)
+            if band and clear and _is_black(band, mean[::way][band.width :], summary.span):
                 lines[::way][: band.width] = True
         if bands[0] and bands[1] and _match(bands[0], bands[1], summary.span):
             coloured.append((lines, bands[0].width, bands[1].width))
@@ -54,13 +56,14 @@ def _band(mean: np.ndarray, sd: np.ndarray, span: float) -> Band | None:
     # Resizing and codecs smear the line over a few rows.
     if not width or quantile(differs[max(width - 4, 0) : width], 0) > 0.05:
         return None
-    return Band(edge + width, colour) if quantile(differs[:width], 0.25) < 0.05 else None
+    band = Band(edge + width, colour, float(np.fmax.reduce(differs[width : width + 3])))
+    return band if quantile(differs[:width], 0.25) < 0.05 else None
 
 
 def _is_black(band: Band, rest: np.ndarray, span: float) -> bool:
     darkest, brightest = (quantile(rest.ravel(), share) for share in (0.05, 0.99))
     near_zero = np.abs(band.colour).max() <= 0.12 * brightest
-    return bool(near_zero and band.colour.max() <= darkest + APART * span)
+    return bool(near_zero and band.colour.max() <= darkest + 0.1 * span)
 
 
 def _match(first: Band, second: Band, span: float) -> bool:

@@ -29,7 +29,7 @@ BAR, HOT, OVERLAY = 1, 2, 3
 FEWEST_FRAMES = 8  # with fewer, or with
 FEWEST_PIXELS = 100  # fewer of these, chance looks like a flaw
 DIMMEST = 0.25  # of the usual gain; correcting a dimmer frame would only raise its noise
-BURNT = 0.3  # the most of a frame's pixels that a change of exposure may clip
+BURNT = 0.5  # the most of a frame's pixels that a change of exposure may clip
 NEAR = 0.004  # of the span: this close to the floor or the ceiling, a value is clipped
 
 
@@ -81,7 +81,8 @@ def _find_missing(frames: np.ndarray, summary: Summary, found: xr.Dataset) -> Su
     if dropped.any():
         summary = Summary.of((frames[t] for t in kept), summary.seen)
     ignored[find_hot_pixels(summary)] = HOT
-    ignored[find_clocks(frames, kept, summary.without(ignored > 0))] = OVERLAY
+    shot = max(np.split(kept, np.flatnonzero(cut[kept])), key=len)
+    ignored[find_clocks(frames, shot, summary.without(ignored > 0)) & summary.seen] = OVERLAY
     ignored[find_bars(summary)] = BAR
     if not summary.without(ignored > 0).moves:  # they are all that there is to see
         ignored[:] = 0

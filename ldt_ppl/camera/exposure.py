@@ -12,7 +12,7 @@ import numpy as np
 from ldt_ppl.camera.measures import average, quantile, ratio
 from ldt_ppl.camera.shared import is_shared
 
-ROUNDS = 5
+ROUNDS = 6
 FLOOR = 1e-3**2  # no pixel counts as stiller than this, about the rounding error of 8 bits
 SLIGHT = 0.005  # of the brightness; a smaller change is left alone
 CALMER = 2.0  # how many times less a fair part of the frame must vary once it is corrected
@@ -36,7 +36,7 @@ def find_exposure(values: np.ndarray, tiles: np.ndarray) -> Exposure | None:
     found, best = None, average(values, 0)
     for with_offset in (False, True):  # an offset must earn its place against gain alone
         exposure, picture = _fit(values, with_offset)
-        if _is_clear(values, best, exposure.of(picture), picture, tiles):
+        if exposure.gain.min() > -0.1 and _is_clear(values, best, exposure.of(picture), picture, tiles):
             found, best = exposure, exposure.of(picture)
     return found
 
@@ -64,17 +64,16 @@ def exposure_against(
 def _fit(values: np.ndarray, with_offset: bool) -> tuple[Exposure, np.ndarray]:
     picture, seen = average(values, 0), ~np.isnan(values)
     known = np.where(seen, values, 0)
-    misfit = values - picture
+    weights = np.ones_like(picture)
     for _ in range(ROUNDS):
-        noise = average(misfit**2, 0) + FLOOR
-        weights = (quantile(noise, 0.1)[:, None] / noise) ** 2
         gain, offset = _regress(values, picture, weights, with_offset)
         usual = np.median(gain, axis=0)
         gain = np.where(usual > 0, ratio(gain, usual), 1)
         offset = offset - gain * np.median(offset, axis=0)
         count = np.sum(seen * gain**2, axis=0)
         picture = np.sum(seen * gain * (known - offset), axis=0) / np.where(count, count, np.nan)
-        misfit = values - (gain * picture + offset)
+        noise = average((values - (gain * picture + offset)) ** 2, 0) + FLOOR
+        weights = (quantile(noise, 0.1)[:, None] / noise) ** 2
     return Exposure(gain, offset), picture
 
 

@@ -3,37 +3,39 @@
 import numpy as np
 from scipy import ndimage
 
-from ldt_ppl.camera.measures import Summary
+from ldt_ppl.camera.measures import Summary, shrunk
 
-LOUDER = 4.0  # times the change of any neighbour
+LOUDER = 4.0  # times the change of any neighbour; more for a speck of several pixels
 VISIBLE = 0.04  # of the span
 SPECK = 4  # pixels; a lens spreads a real light over more
-AROUND = np.ones((3, 3), dtype=bool)
+APART = 0.15  # of the span: how far a stuck pixel is from its neighbours
+NOISY = 0.002  # of the span: the least change in neighbours that no codec has frozen
 
 
 def find_hot_pixels(summary: Summary) -> np.ndarray:
-    """True for each pixel that is hot in some channel."""
-    hot = np.zeros(summary.seen.shape, dtype=bool)
-    if min(hot.shape) < 5:
-        return hot
-    visible = VISIBLE * summary.span
-    for mean, step in zip(*np.moveaxis([summary.mean, summary.step], -1, 1), strict=True):
-        seen, step = ~np.isnan(step), np.nan_to_num(step)
-        usual = ndimage.median_filter(step, 3, mode="mirror")
-        loud = _specks(step > np.maximum(LOUDER / 2 * usual, visible))
-        hot |= loud & (step > LOUDER * _greatest_around(step, ~loud & seen))
-        stuck = _specks(seen & (step == 0))
-        if stuck.any():
-            others = ~stuck & seen
-            above = mean - _greatest_around(mean, others)
-            below = -_greatest_around(-mean, others) - mean
-            hot |= stuck & (np.maximum(above, below) > 2 * visible)
-    return hot
+    """True for each hot pixel."""
+    seen = summary.seen
+    if min(seen.shape) < 5:
+        return np.zeros_like(seen)
+    step = np.nan_to_num(np.fmax.reduce(summary.step, axis=-1)) / summary.span
+    loud = step > np.maximum(LOUDER / 2 * ndimage.median_filter(step, 3, mode="mirror"), VISIBLE)
+    size = _sizes(loud)
+    around = _greatest_around(step, seen & ~loud)
+    flickering = loud & (size <= SPECK) & (step > LOUDER * np.sqrt(size) * around)
+
+    frozen = seen & (step == 0)
+    stuck = frozen & (_sizes(frozen) <= SPECK)
+    if stuck.any():
+        grey, others = shrunk(summary.mean, 1) / summary.mean.shape[2], seen & ~frozen
+        apart = np.maximum(*(x - _greatest_around(x, others) for x in (grey, -grey)))
+        stuck &= (apart > APART * summary.span) & (-_greatest_around(-step, others) > NOISY)
+    return flickering | stuck
 
 
-def _specks(marked: np.ndarray) -> np.ndarray:
-    pieces = ndimage.label(marked, AROUND)[0]
-    return marked & (np.bincount(pieces.ravel()) <= SPECK)[pieces]
+def _sizes(marked: np.ndarray) -> np.ndarray:
+    """For each marked pixel, the size of its connected piece."""
+    pieces = ndimage.label(marked, np.ones((3, 3)))[0]
+    return np.bincount(pieces.ravel())[pieces]
 
 
 def _greatest_around(image: np.ndarray, among: np.ndarray) -> np.ndarray:

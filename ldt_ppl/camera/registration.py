@@ -19,15 +19,17 @@ ROUNDS = 8
 SETTLED = 0.01  # pixels
 
 
-def find_shifts(video: np.ndarray) -> np.ndarray:
-    """(time, 2): how far down and right of its usual place each frame's picture lies."""
+def find_shifts(video: np.ndarray, times: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """(time, 2): how far down and right of its usual place the picture lies in these frames."""
+
+    def detail(i: int, factor: int = 1) -> np.ndarray:
+        return _detail(shrunk(np.where(usable, video[times[i]], np.nan), factor))
+
     factor = max(1, round(min(video.shape[1:3]) / SIDE))
-    small = [_detail(shrunk(frame, factor)) for frame in video]
-    shifts = _improve(small.__getitem__, np.zeros((len(video), 2)), _search, 0)
+    small = [detail(i, factor) for i in range(len(times))]
+    shifts = _improve(small.__getitem__, np.zeros((len(times), 2)), _search, 0)
     shifts = _improve(small.__getitem__, shifts, _step, SETTLED)
-    if factor > 1:
-        shifts = _improve(lambda t: _detail(shrunk(video[t], 1)), factor * shifts, _step, 5 * SETTLED)
-    return shifts
+    return _improve(detail, factor * shifts, _step, 5 * SETTLED) if factor > 1 else shifts
 
 
 def moved_back(frame: np.ndarray, shift: np.ndarray) -> np.ndarray:
@@ -46,7 +48,7 @@ def moved_back(frame: np.ndarray, shift: np.ndarray) -> np.ndarray:
             frame = ndimage.correlate1d(frame, weights / weights.sum(), axis, mode="nearest")
         source = np.arange(size) + whole
         frame, gaps = frame.take(source, axis, mode="clip"), gaps.take(source, axis, mode="clip")
-        gaps.swapaxes(0, axis)[(source < 0) | (source >= size)] = True
+        gaps.swapaxes(0, axis)[np.abs(source + fraction - (size - 1) / 2) > (size - 1) / 2 + 0.05] = True
     return np.where(gaps, np.nan, frame)
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ldt_ppl.camera.measures import ratio
+from ldt_ppl.camera.measures import average, ratio
 
 DISSENT = 0.1  # the most tiles that may go against the change, as under a logo
+RESTLESS = 10.0  # times the variance of the stillest tiles
 
 
 def is_shared(seen: np.ndarray, expected: np.ndarray, noise: np.ndarray, tiles: np.ndarray) -> bool:
@@ -23,6 +24,12 @@ def is_shared(seen: np.ndarray, expected: np.ndarray, noise: np.ndarray, tiles: 
     scatter = np.sqrt(np.sum((found - slope * full) ** 2, axis=0) + full.sum(axis=0))
     error = ratio(scatter, full.sum(axis=0))
     heard = full.sum(axis=0) > 0
-    against = heard & (slope < 0.5) & (slope + 3 * error < 1)
     agreeing = heard & (slope > 0.5) & (slope > 3 * error)
+    if not agreeing.any():
+        return False
+    # A restless tile may have a trend of its own, which happens to cancel the change.
+    own = np.nan_to_num(average((seen - slope[tiles] * expected) ** 2, (0, 1)))
+    own, asked = (x @ member / member.sum(axis=0) for x in (own, np.mean(expected**2, (0, 1))))
+    restless = (own > RESTLESS * np.quantile(own[agreeing], 0.1)) & (asked < RESTLESS * own)
+    against = heard & ~restless & (slope < 0.5) & (slope + 3 * error < 1)
     return bool(against.sum() <= DISSENT * heard.sum() and agreeing.sum() > 2 * against.sum())
