@@ -12,6 +12,7 @@ from ldt_ppl.camera.measures import Summary, average, quantile
 
 NOISE = 0.04  # of the span: the most that a bar may vary
 APART = 0.015  # of the span: the least by which the picture differs from a bar
+ECHOES = 8  # rows
 PICTURE = 0.28  # the least share of the frame that bars leave; upright video leaves 0.32
 
 
@@ -52,12 +53,16 @@ def _band(mean: np.ndarray, sd: np.ndarray, span: float) -> Band | None:
     if not noise <= NOISE * span:
         return None
     differs = average(np.heaviside(distance - max(2 * noise, APART * span), 0), 1)
-    width = int(np.argmax(differs > 0.5))
-    # Resizing and codecs smear the line over a few rows.
-    if not width or quantile(differs[max(width - 4, 0) : width], 0) > 0.05:
+    width = int(np.argmax(differs > 0.55))
+    if not width:
+        return None
+    # A codec leaves faint echoes of the picture in the bar, and resizing smears the line.
+    usual = np.nan_to_num(quantile(distance[: width + ECHOES], 0.5))
+    width += int(np.argmax(usual[width:] >= min(0.1 * usual.max(), NOISE * span)))
+    if usual[max(width - 3, 0) : width].min() > 0.3 * usual[width : width + 2].max():
         return None
     band = Band(edge + width, colour, float(np.fmax.reduce(differs[width : width + 3])))
-    return band if quantile(differs[:width], 0.25) < 0.05 else None
+    return band if quantile(differs[:width], 0.25) < 0.25 else None
 
 
 def _is_black(band: Band, rest: np.ndarray, span: float) -> bool:

@@ -18,6 +18,8 @@ ABRUPT = 0.75  # the least share of the squared change that comes in leaps
 TALLEST = 0.2  # of the frame
 LARGEST = 0.08  # of the frame
 MARGIN = 0.3  # of the frame: the band along its edges in which text is looked for
+FILLED = 0.4  # the least share of a digit's box that switches
+SHORTEST = 16  # frames
 FEWEST = 6  # pixels that switch
 
 type Box = tuple[slice, slice]
@@ -26,6 +28,8 @@ type Box = tuple[slice, slice]
 def find_clocks(video: np.ndarray, kept: np.ndarray, summary: Summary) -> np.ndarray:
     """True for the line of text around each clock in the frames `kept`."""
     clocks = np.zeros(summary.seen.shape, dtype=bool)
+    if len(kept) < SHORTEST:
+        return clocks
     reach = max(1, min(clocks.shape) // 100)
     for switching in _switching(video, kept, summary):
         joined = ndimage.maximum_filter(switching, (2 * reach + 1, 4 * reach + 1))
@@ -34,8 +38,11 @@ def find_clocks(video: np.ndarray, kept: np.ndarray, summary: Summary) -> np.nda
             piece = pieces[box] == number
             if piece.sum() < FEWEST or not _placed_like_text(box, clocks.shape):
                 continue
-            values = video[:, box[0], box[1]][kept][:, piece].astype(float)
-            if _ticks(values, summary.span):
+            digits = piece.any(axis=0)
+            if piece[:, digits].mean() < FILLED:
+                continue
+            values = video[:, box[0], box[1]][kept][:, :, digits].astype(float)
+            if _ticks(values.reshape(len(kept), -1, video.shape[3]), summary.span):
                 clocks[_line_of_text(box, summary, np.nanmax(values) - np.nanmin(values))] = True
     return clocks
 

@@ -80,7 +80,7 @@ def _find_missing(frames: np.ndarray, summary: Summary, found: xr.Dataset) -> Su
         return summary
     if dropped.any():
         summary = Summary.of((frames[t] for t in kept), summary.seen)
-    ignored[find_hot_pixels(summary)] = HOT
+    ignored[find_hot_pixels(summary, len(kept))] = HOT
     shot = max(np.split(kept, np.flatnonzero(cut[kept])), key=len)
     ignored[find_clocks(frames, shot, summary.without(ignored > 0)) & summary.seen] = OVERLAY
     ignored[find_bars(summary)] = BAR
@@ -136,9 +136,7 @@ def _unclipped(values: np.ndarray, corrections: xr.Dataset) -> np.ndarray:
 
 def _clipped(values: np.ndarray, corrections: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     span, floor, ceiling = (np.float64(corrections.attrs[x]) for x in ("span", "floor", "ceiling"))
-    return tuple(  # type: ignore[return-value]
-        (values >= end - NEAR * span) & (values <= end + NEAR * span) for end in (floor, ceiling)
-    )
+    return np.abs(values - floor) <= NEAR * span, np.abs(values - ceiling) <= NEAR * span
 
 
 def _by_frame(frames: np.ndarray, corrections: xr.Dataset) -> Iterator[tuple[np.ndarray, ...]]:
@@ -195,17 +193,15 @@ def following(frames: np.ndarray, corrections: xr.Dataset) -> xr.Dataset:
     usable = ~np.isnan(picture).all(axis=-1) & ~corrections["steady"].values
     sample = Sample.of(usable, picture.shape[-1])
     picture, sd, expected = sample.take(picture), sample.take(sd), changes_exposure(corrections)
-    lit = average(picture**2) > 25 * quantile(sd.ravel(), 0.1) ** 2
     usually_clipped = np.isnan(_unclipped(picture, found)).mean()
     for t, frame in enumerate(with_channels(frames)):
         values = sample.take(frame)[None]
         if np.isnan(values).all():
             continue
-        unclipped, exposure = _unclipped(values, found), Exposure.constant(values)
-        if lit:
-            exposure = exposure_against(
-                unclipped / span, picture / span, (sd / span) ** 2, sample.tiles, expected
-            )
+        unclipped = _unclipped(values, found)
+        exposure = exposure_against(
+            unclipped / span, picture / span, (sd / span) ** 2, sample.tiles, expected
+        )
         clipped = np.mean(np.isnan(unclipped) & ~np.isnan(values))
         far = quantile((np.abs(values - picture) - 3 * sd).ravel(), 0.9) > 0
         blank = far & (contrast(values) < FLAT * np.hypot(contrast(picture), average(sd)))

@@ -47,7 +47,9 @@ def _is_noise(video: np.ndarray, inside: np.ndarray, labels: np.ndarray) -> bool
         if _excess(video, inside, sample, 0.5) > SIGNIFICANT:
             return False
     everywhere = Sample.of(inside, video.shape[3], len(video))
-    return max(loudness) < 1.3 * min(loudness) and _excess(video, inside, everywhere, 0) < SIGNIFICANT
+    return (
+        max(loudness) < 1.3 * min(loudness) and _excess(video, inside, everywhere, 0) < SIGNIFICANT
+    )
 
 
 def _excess(video: np.ndarray, inside: np.ndarray, sample: Sample, allowed: float) -> float:
@@ -61,13 +63,17 @@ def _excess(video: np.ndarray, inside: np.ndarray, sample: Sample, allowed: floa
     shuffled = np.random.default_rng(0).permuted(here, axis=0)
     pairs = [((here[lag:], here[:-lag]), (shuffled[lag:], shuffled[:-lag])) for lag in LAGS]
     for other in beside:
-        real = inside[other.rows, other.cols] & (other.rows + other.cols > sample.rows + sample.cols)
+        real = inside[other.rows, other.cols] & (
+            other.rows + other.cols > sample.rows + sample.cols
+        )
         there = _centred(np.where(real, other.take(video), np.nan))
         pairs.append(((here, there), (shuffled, there)))
     energy, scores = np.sum(here**2, axis=0), []
     for real_pair, chance_pair in pairs:
         scale = energy * np.sum(real_pair[1] ** 2, axis=0)
-        found, chance = (ratio(np.sum(a * b, axis=0) ** 2, scale) for a, b in (real_pair, chance_pair))
+        found, chance = (
+            ratio(np.sum(a * b, axis=0) ** 2, scale) for a, b in (real_pair, chance_pair)
+        )
         gap = (found - (1 + allowed) * chance).mean(axis=0)  # channels may be copies
         scores.append(float(ratio(gap.mean() * np.sqrt(gap.size), gap.std())))
     return max(scores)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ldt_ppl.camera.measures import average, quantile, ratio
-from ldt_ppl.camera.shared import is_shared
+from ldt_ppl.camera.shared import DISSENT, is_shared
 
 ROUNDS = 6
 FLOOR = 1e-3**2  # no pixel counts as stiller than this, about the rounding error of 8 bits
 SLIGHT = 0.005  # of the brightness; a smaller change is left alone
-CALMER = 2.0  # how many times less a fair part of the frame must vary once it is corrected
+CALMER = 3.0  # how many times less a fair part of the frame must vary once it is corrected
 FAIR_PART = 0.1
 
 
@@ -33,30 +33,43 @@ class Exposure(NamedTuple):
 
 def find_exposure(values: np.ndarray, tiles: np.ndarray) -> Exposure | None:
     """The exposure of each frame beside the clip's usual one, if it clearly changes."""
-    found, best = None, average(values, 0)
+    found, mean = None, average(values, 0)
+    best = mean
     for with_offset in (False, True):  # an offset must earn its place against gain alone
         exposure, picture = _fit(values, with_offset)
-        if exposure.gain.min() > -0.1 and _is_clear(values, best, exposure.of(picture), picture, tiles):
-            found, best = exposure, exposure.of(picture)
+        fitted = exposure.of(picture)
+        before, after = (average((values - x) ** 2, 0) + FLOOR for x in (best, fitted))
+        if (
+            exposure.gain.min() > -0.1
+            and _stands_out(mean, after, with_offset)
+            and quantile((before / after).ravel(), 1 - FAIR_PART) > CALMER * (1 + with_offset)
+            and _is_wide(fitted - best, picture)
+            and is_shared(values - best, np.nan_to_num(fitted - best), np.fmax(after, FLOOR), tiles)
+        ):
+            found, best = exposure, fitted
     return found
 
 
 def exposure_against(
     frame: np.ndarray, picture: np.ndarray, noise: np.ndarray, tiles: np.ndarray, expected: bool
 ) -> Exposure:
-    """Of one (1, channel, pixel) frame. Unless a change is `expected`, it must be a clear one."""
+    """Of one (1, channel, pixel) frame. Unless a gain is `expected`, it must be a clear one."""
     found, best, noise = Exposure.constant(frame), picture, noise + FLOOR
     for with_offset in (False, True):
-        exposure, misfit = Exposure.constant(frame), np.zeros_like(frame)
-        for _ in range(2 * ROUNDS):
+        if not _stands_out(picture, noise, with_offset):
+            continue
+        misfit = np.zeros_like(frame)
+        for _ in range(2 * ROUNDS):  # what entered the scene soon loses its weight
             exposure = _regress(frame, picture, 1 / (4 * noise + misfit**2), with_offset)
             misfit = frame - exposure.of(picture)
-        after = np.log(noise + misfit**2)
-        gained = np.log(noise + (frame - best) ** 2) - after
-        by_tile = np.bincount(tiles, np.nansum(gained, axis=(0, 1))) / np.bincount(tiles)
-        by_tile /= frame.shape[1]
-        clear = np.mean(by_tile > np.log(CALMER)) >= FAIR_PART and np.mean(by_tile < -0.1) <= 0.15
-        if (clear and _is_wide(exposure.of(picture) - best, picture)) or (expected and not with_offset):
+        gained = average(np.log((noise + (frame - best) ** 2) / (noise + misfit**2)), (0, 1))
+        by_tile = np.bincount(tiles, np.nan_to_num(gained)) / np.bincount(tiles)
+        clear = (
+            np.mean(by_tile > np.log(CALMER)) >= FAIR_PART
+            and np.mean(by_tile < -0.1) <= DISSENT
+            and _is_wide(exposure.of(picture) - best, picture)
+        )
+        if clear or (expected and not with_offset):
             found, best = exposure, exposure.of(picture)
     return found
 
@@ -95,19 +108,11 @@ def _regress(
     return Exposure(1 + slope, shift - slope * level)
 
 
-def _is_clear(
-    values: np.ndarray, old: np.ndarray, new: np.ndarray, picture: np.ndarray, tiles: np.ndarray
-) -> bool:
-    """Whether `new` explains the values so much better than `old` that the camera must be why."""
-    before, after = (average((values - fitted) ** 2, 0) + FLOOR for fitted in (old, new))
-    # A pattern that rises and falls about nothing is motion, not a picture under changing light.
-    lit = average(picture**2) > 25 * quantile(after.ravel(), FAIR_PART)
-    return bool(
-        lit
-        and quantile((before / after).ravel(), 1 - FAIR_PART) > CALMER
-        and _is_wide(new - old, picture)
-        and is_shared(values - old, np.nan_to_num(new - old), np.fmax(after, FLOOR), tiles)
-    )
+def _stands_out(picture: np.ndarray, noise: np.ndarray, with_offset: bool) -> bool:
+    """Whether there is a picture for a gain to act on. A pattern that rises and falls about
+    nothing, or about a flat grey, is motion."""
+    relief = picture - with_offset * average(picture, -1)[:, None]
+    return bool(average(relief**2) > 25 * quantile(noise.ravel(), FAIR_PART))
 
 
 def _is_wide(change: np.ndarray, picture: np.ndarray) -> bool:

@@ -6,13 +6,14 @@ from scipy import ndimage
 from ldt_ppl.camera.measures import Summary, shrunk
 
 LOUDER = 4.0  # times the change of any neighbour; more for a speck of several pixels
+SHORT = 40  # frames; in fewer, one raindrop can make a pixel loud
 VISIBLE = 0.04  # of the span
 SPECK = 4  # pixels; a lens spreads a real light over more
 APART = 0.15  # of the span: how far a stuck pixel is from its neighbours
 NOISY = 0.002  # of the span: the least change in neighbours that no codec has frozen
 
 
-def find_hot_pixels(summary: Summary) -> np.ndarray:
+def find_hot_pixels(summary: Summary, frames: int) -> np.ndarray:
     """True for each hot pixel."""
     seen = summary.seen
     if min(seen.shape) < 5:
@@ -21,7 +22,8 @@ def find_hot_pixels(summary: Summary) -> np.ndarray:
     loud = step > np.maximum(LOUDER / 2 * ndimage.median_filter(step, 3, mode="mirror"), VISIBLE)
     size = _sizes(loud)
     around = _greatest_around(step, seen & ~loud)
-    flickering = loud & (size <= SPECK) & (step > LOUDER * np.sqrt(size) * around)
+    louder = LOUDER * np.sqrt(size * max(1, SHORT / frames))
+    flickering = loud & (size <= SPECK) & (step > louder * around)
 
     frozen = seen & (step == 0)
     stuck = frozen & (_sizes(frozen) <= SPECK)

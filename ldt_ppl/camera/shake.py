@@ -17,8 +17,8 @@ def find_shake(video: np.ndarray, kept: np.ndarray, usable: np.ndarray) -> float
     """Roughly how far the picture strays, in pixels; 0 unless it clearly shakes."""
     factor = max(1, round(min(usable.shape) / SIDE))
     firsts = np.unique(np.linspace(0, len(kept) - 2, PAIRS).astype(int))
-    frames = (np.where(usable[..., None], video[t], np.nan) for i in firsts for t in kept[i : i + 2])
-    fine = np.array([shrunk(frame, factor) for frame in frames])
+    times = kept[firsts[:, None] + [0, 1]].ravel()
+    fine = np.array([shrunk(np.where(usable[..., None], video[t], np.nan), factor) for t in times])
     coarse = np.array([shrunk(frame[..., None], COARSER) for frame in fine])
     size = factor * max(_jumps(fine), COARSER * _jumps(coarse))
     return size if size > SLIGHT else 0.0
@@ -46,7 +46,7 @@ def _jumps(frames: np.ndarray) -> float:
     terms[:, :3] /= unit
     change = misfit = change / unit
     slope = np.mean(terms[:, :2] ** 2, axis=(0, 1))
-    for caution in (1, 0.3, 0.1, 0.03, 0.01):  # at first no sharp, pinned logo may outvote the rest
+    for caution in (1, 0.3, 0.1, 0.03, 0.01):  # at first, a sharp logo can't outvote the rest
         noise = np.mean(misfit**2, axis=0) + caution * slope + 1e-3
         weighted = terms / noise
         normal = weighted @ terms.swapaxes(1, 2) + 1e-6 * np.eye(4)

@@ -12,7 +12,7 @@ from ldt_ppl.camera.registration import find_shifts, moved_back
 from ldt_ppl.errors import InputError
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.runtime.threads import for_blocks, serial_blas
-from ldt_ppl.video.footage import _in_video_order, check_values, video_array
+from ldt_ppl.video.footage import check_values, video_array
 
 SMALLEST = 16  # pixels along each side
 STEADY = 0.05  # pixels; a clip that strays less is left alone
@@ -42,14 +42,16 @@ def stabilize(video: Any) -> Any:
             f"Pass several frames of at least {SMALLEST}×{SMALLEST} pixels."
         )
     dtype = np.result_type(array, np.float32)
-    require_memory(1.5 * array.size * dtype.itemsize, "Stabilizing", "Use fewer or smaller frames.")
+    require_memory(2.5 * array.size * dtype.itemsize, "Stabilizing", "Use fewer or smaller frames.")
     result = np.array(array, dtype=dtype, order="C")
     check_values(result, ~np.isnan(result))
     with serial_blas():
         _line_up(with_channels(result))
     if not isinstance(video, xr.DataArray):
         return result
-    return _in_video_order(video, "video").copy(data=result).transpose(*video.dims)
+    labelled = video.copy(data=np.empty(video.shape, dtype))
+    video_array(labelled)[:] = result  # a view, whatever the order of the dims
+    return labelled
 
 
 def _line_up(frames: np.ndarray) -> None:
@@ -58,7 +60,7 @@ def _line_up(frames: np.ndarray) -> None:
     shots = np.split(np.arange(len(frames)), np.flatnonzero(flaws["cut"].values))
     for shot in shots:
         times = shot[~flaws["dropped"].values[shot]]
-        shifts = find_shifts(frames, times, ~pinned)
+        shifts = find_shifts(frames, times, ~pinned, flaws.attrs["shake"] > 0)
         if np.abs(shifts).max() < STEADY:
             continue
         for t, shift in zip(times, shifts, strict=True):
