@@ -12,6 +12,7 @@ from ldt_ppl.camera.measures import Summary, average, quantile
 
 NOISE = 0.04  # of the span: the most that a bar may vary
 APART = 0.015  # of the span: the least by which the picture differs from a bar
+WHOLE = 0.85  # of a bar's length
 ECHOES = 8  # rows
 PICTURE = 0.28  # the least share of the frame that bars leave; upright video leaves 0.32
 
@@ -30,7 +31,7 @@ def find_bars(summary: Summary) -> np.ndarray:
         mean, sd, lines = (x.swapaxes(0, axis) for x in (summary.mean, summary.sd, bars))
         bands = [_band(mean[::way], sd[::way], summary.span) for way in (1, -1)]
         for way, band in zip((1, -1), bands, strict=True):
-            clear = band and band.edge > (0.5 if all(bands) else 0.85)
+            clear = band and band.edge > (0.5 if all(bands) else WHOLE)
             if band and clear and _is_black(band, mean[::way][band.width :], summary.span):
                 lines[::way][: band.width] = True
         if bands[0] and bands[1] and _match(bands[0], bands[1], summary.span):
@@ -73,4 +74,5 @@ def _is_black(band: Band, rest: np.ndarray, span: float) -> bool:
 
 def _match(first: Band, second: Band, span: float) -> bool:
     alike = np.abs(first.colour - second.colour).max() <= APART * span
-    return bool(alike and abs(first.width - second.width) <= 2 + 0.1 * first.width)
+    whole = max(first.edge, second.edge) > WHOLE
+    return bool(alike and whole and abs(first.width - second.width) <= 2 + 0.1 * first.width)

@@ -136,7 +136,11 @@ def _unclipped(values: np.ndarray, corrections: xr.Dataset) -> np.ndarray:
 
 def _clipped(values: np.ndarray, corrections: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     span, floor, ceiling = (np.float64(corrections.attrs[x]) for x in ("span", "floor", "ceiling"))
-    return np.abs(values - floor) <= NEAR * span, np.abs(values - ceiling) <= NEAR * span
+    near = NEAR * span
+    at_floor, at_ceiling = (
+        (end - near <= values) & (values <= end + near) for end in (floor, ceiling)
+    )
+    return at_floor, at_ceiling
 
 
 def _by_frame(frames: np.ndarray, corrections: xr.Dataset) -> Iterator[tuple[np.ndarray, ...]]:

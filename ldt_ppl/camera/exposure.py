@@ -39,10 +39,12 @@ def find_exposure(values: np.ndarray, tiles: np.ndarray) -> Exposure | None:
         exposure, picture = _fit(values, with_offset)
         fitted = exposure.of(picture)
         before, after = (average((values - x) ** 2, 0) + FLOOR for x in (best, fitted))
+        # Two free numbers can mimic any two flat regions; once gain is proved, they are safe.
+        needed = CALMER / 2 if found else CALMER * (1 + with_offset)
         if (
             exposure.gain.min() > -0.1
             and _stands_out(mean, after, with_offset)
-            and quantile((before / after).ravel(), 1 - FAIR_PART) > CALMER * (1 + with_offset)
+            and quantile((before / after).ravel(), 1 - FAIR_PART) > needed
             and _is_wide(fitted - best, picture)
             and is_shared(values - best, np.nan_to_num(fitted - best), np.fmax(after, FLOOR), tiles)
         ):
@@ -119,5 +121,5 @@ def _is_wide(change: np.ndarray, picture: np.ndarray) -> bool:
     """Whether a change is more than slight, and reaches most of the frame."""
     size = np.nan_to_num(np.sqrt(average(change**2, (0, 1))))
     large = quantile(size, 0.9)
-    bright = min(quantile(np.abs(picture).ravel(), 0.9), 2)
+    bright = np.minimum(quantile(np.abs(picture).ravel(), 0.9), 2)
     return bool(large > SLIGHT * bright and quantile(size, 0.4) > 0.03 * large)

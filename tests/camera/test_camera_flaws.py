@@ -163,7 +163,9 @@ def test_exposure(gain, offset, color):
     video = stored(exposed(clean, gain, offset))
     found = flaws(video)
     even = corrected(video, found)
-    assert (even - clean).std(axis=0).max() < 0.7  # rounding alone leaves 0.29 / gain
+    assert (even - np.median(gain) * clean).std(
+        axis=0
+    ).max() < 0.7  # rounding alone leaves 0.29 / gain
     np.testing.assert_allclose(restored(even, found), video, atol=1e-3)
     np.testing.assert_allclose(
         restored(even + 1, found) - video,
