@@ -2,7 +2,6 @@ from . import datasets as datasets
 from . import diagnostics as diagnostics
 from . import errors as errors
 from . import plots as plots
-from .batch.runner import segment_many as segment_many
 from .batch.segmenting import segment_many as segment_many
 from .camera.stabilization import stabilize as stabilize
 from .files.read import read_video as read_video
