@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from ldt_ppl.kernels import spectrum
 from ldt_ppl.kernels.dynamics import Dynamics
@@ -74,6 +75,10 @@ class Predictor(ABC):
         if noise:
             signal += np.sqrt(self.noise_var[rows, None]) * rng.standard_normal(signal.shape)
         return slice(None), rows, signal
+
+    def half_width(self, prob: float, ahead: int) -> float:
+        """Of the interval that should hold a share `prob` of the values, in sds of `moments`."""
+        return float(ndtri(0.5 + prob / 2))
 
     @abstractmethod
     def moments(self, ahead: int) -> Iterator[Moments]:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtri
 
 from ldt_ppl import models
 from ldt_ppl.checks import Seed, generator, positive_number, whole_number
@@ -63,7 +62,7 @@ def _unknown_level(result: Result, series: Series) -> np.ndarray:
 def synthesize(result: Result, n_frames: int, noise: bool, random_seed: Seed) -> xr.DataArray:
     frames, rng = whole_number(n_frames, "n_frames"), generator(random_seed)
     source, mean = result.video.values, result.params.pixel_mean.values.ravel()
-    size = frames * (mean.size * source.itemsize + 100_000.0)
+    size = frames * (mean.size * (source.itemsize + 4) + 100_000.0)
     require_memory(size, f"Synthesizing {frames} frames", "Ask for fewer.")
     low, high = value_range(result)
     predictor, video = predictor_of(result), np.empty((frames, mean.size), source.dtype)
@@ -81,7 +80,7 @@ def synthesize(result: Result, n_frames: int, noise: bool, random_seed: Seed) ->
 @holding_interrupts()
 def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
     """The next frames or, with `ahead` = 0, the fitted ones. NaN where a pixel is left out."""
-    half_width = ndtri(0.5 + positive_number(prob, "prob", below=1) / 2)
+    prob = positive_number(prob, "prob", below=1)
     fitted, centre = len(result.video), result.params.pixel_mean.values.ravel()
     frames = ahead or fitted
     size = 8.0 * (centre.size * (5 * frames + fitted) + 30_000 * frames)
@@ -102,6 +101,7 @@ def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
         excess = (factors[layers[rows]] - 1)[:, tested] * variance[:, tested]
         variance = np.maximum(variance + excess + level[rows, None], 0)
         mean[:, rows], sd[:, rows] = signal.T + centre[rows], np.sqrt(variance.T)
+    half_width = predictor.half_width(prob, ahead)
     bounds = {"lower": mean - half_width * sd, "upper": mean + half_width * sd}
     return xr.Dataset(
         {name: _as_video(result, x) for name, x in ({"mean": mean, "sd": sd} | bounds).items()},
