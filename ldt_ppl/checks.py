@@ -55,6 +55,12 @@ def positive_number(value: Any, name: str, below: float = np.inf) -> float:
     return float(value)
 
 
+def yes_or_no(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} is {value!r}. Pass True or False.")
+    return bool(value)
+
+
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import xarray as xr
 
+from ldt_ppl.camera.corrections import BAR, corrected
+from ldt_ppl.labels import pictures
 from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.params import Params
+from ldt_ppl.video.footage import Footage, clip_edges, rounding_variance, seen_values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -21,6 +25,7 @@ class Result:
     history: xr.Dataset
     criterion: xr.DataArray | None
     idata: xr.DataTree
+    corrections: xr.Dataset | None = None
 
     @property
     def n_layers(self) -> int:
@@ -29,3 +34,38 @@ class Result:
     @property
     def converged(self) -> bool:
         return self.history.attrs["stop"] == "converged"
+
+
+def fitted_video(result: Result) -> xr.DataArray:
+    """The video as the model saw it: corrected, and with NaN for what was ignored."""
+    if result.corrections is None:
+        return result.video
+    return result.video.copy(data=corrected(result.video.values, result.corrections))
+
+
+def fitted_footage(result: Result) -> Footage:
+    source, inside = result.video.values, result.labels.values >= 0
+    rounding, restarts = (
+        rounding_variance(source, seen_values(source, inside), result.video.attrs),
+        clip_edges(result.video)[1:-1],
+    )
+    mean = result.params.pixel_mean.values
+    return Footage(fitted_video(result).values, inside, mean, np.nan, rounding, tuple(restarts))
+
+
+def ignored(result: Result) -> np.ndarray:
+    """(row, col): the code of the flaw for which a pixel was ignored, or 0."""
+    if result.corrections is None:
+        return np.zeros(result.labels.shape, np.int8)
+    return result.corrections["ignored"].values
+
+
+def typical_frame(result: Result) -> int:
+    return pictures.fullest_frame(fitted_video(result).values)
+
+
+def layers_over(result: Result, frame: int) -> np.ndarray:
+    """A picture of the layers over one frame. Bars at its edge stay as they are."""
+    return pictures.overlay(
+        result.video.values[frame], result.labels.values, plain=ignored(result) == BAR
+    )

@@ -24,11 +24,11 @@ def run(args: Namespace) -> int:
     check_video_path(args.out)
     check_folder(args.out.parent, [args.out.name], args.force)
     result = read_fit(args.fit)
-    from ldt_ppl.prediction import frames as prediction
+    from ldt_ppl.prediction import synthesis
 
-    video = prediction.synthesize(result, args.frames, not args.no_noise, args.seed)
+    video = synthesis.synthesize(result, args.frames, not args.no_noise, args.seed)
     eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
-    shown = (0, 255) if eight_bit else prediction.value_range(result)
+    shown = (0, 255) if eight_bit else synthesis.value_range(result)
     write_video(video, args.out, fps=video.attrs.get("fps", 25.0), value_range=shown)
     say(f"Wrote {args.frames} frames to {args.out}")
     return 0

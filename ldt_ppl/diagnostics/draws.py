@@ -47,6 +47,14 @@ class Draws(NamedTuple):
         sizes = sum(name.startswith("layer_size_") for name in self.stats)
         return max(int(self.labels.max()) + 1, self.posterior.sizes.get("layer", 0), sizes)
 
+    @property
+    def n_frames(self) -> int:
+        """Or 0, if nothing in the tree tells."""
+        observed = self.tree.children.get("observed_data", xr.DataTree()).data_vars.values()
+        lengths = [len(x) for x in observed if x.ndim >= 3]
+        known = self.posterior.sizes.get("time") or self.posterior.attrs.get("frames")
+        return int(known or max(lengths, default=0))
+
     def probs(self) -> np.ndarray:
         """(chain, layer, row, col) label frequencies, as the chains number their layers."""
         k = self.n_layers

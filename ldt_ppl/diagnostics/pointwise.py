@@ -14,6 +14,8 @@ from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.steps.graph import find_texture
 from ldt_ppl.steps.reader import Reader
 
+SHORTEST_TAIL = 5  # draws; az.loo fits none that is shorter
+
 
 def add_log_likelihood(idata: xr.DataTree, model: pm.Model | None = None) -> xr.DataTree:
     """Add a `log_likelihood` group for `az.loo` to `idata`, and return it.
@@ -55,8 +57,13 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
         pull = potts.neighbor_pull(field, potts.one_hot(labels[at], len(table)))
         prior = log_softmax(pull + field.log_weights[:, None], axis=0)
         result[at] = logsumexp(prior + table, axis=0)[field.inside]
-    # A pixel whose neighbours never move can have one value in every draw, and az.loo refuses ties.
-    result *= 1 + 1e-11 * np.random.default_rng(0).standard_normal(result.shape)
+    # az.loo raises an error if a pixel's lowest values are all equal, as they are where nothing
+    # that it depends on ever moves. Only those pixels have their ties broken, in the last digits.
+    by_pixel = result.reshape(-1, result.shape[-1])
+    tied = np.sum(by_pixel == by_pixel.min(axis=0), axis=0) >= SHORTEST_TAIL
+    by_pixel[:, tied] *= 1 + 1e-11 * np.random.default_rng(0).standard_normal(
+        (len(by_pixel), tied.sum())
+    )
     coords = {
         "chain": posterior["chain"],
         "draw": posterior["draw"],

@@ -1,5 +1,6 @@
 """`summary`: whether chains can be trusted."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ldt_ppl.checks import MAX_LAYERS
+from ldt_ppl.diagnostics.alignment import align
 from ldt_ppl.diagnostics.draws import Draws, disagreement
+from ldt_ppl.diagnostics.motion import dynamics, has_parameters
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels.stats import stat_dtypes
+from ldt_ppl.params import DYNAMICS
 
 _APART = 0.9  # two chains are apart at a pixel when their label frequencies differ by this much
 _STUCK_SHARE = 0.01
+_LISTED = 12  # elements of a variable
+_OF_THE_BASIS = (*DYNAMICS, "loading_spread")
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,15 +36,30 @@ class Summary:
 
 def summary(source: Any) -> Summary:
     """Judge the chains on their labels, and on per-draw statistics that depend on neither layer
-    order nor state basis. A statistic that never changes gets NaN for its ESS and R-hat."""
+    order nor state basis. Where parameters were drawn, the table also has each layer's `dynamics`,
+    and every other variable of the posterior; of a large one, its worst element. A quantity that
+    never changes gets NaN for its ESS and R-hat.
+
+    Example:
+        >>> print(ldt.diagnostics.summary(fit.sample()))
+    """
     draws = Draws.of(source)
-    tree, labels = draws.tree, draws.labels
+    labels = draws.labels
     if labels.shape[0] < 2 or labels.shape[1] < 4:
         raise InputError("A summary compares chains. Run at least 2, of at least 4 draws each.")
-    table = _table(draws)
+    of_labels = {
+        name: draws.stats[name].transpose("chain", "draw").values
+        for name in stat_dtypes(MAX_LAYERS)
+        if name in draws.stats and draws.stats[name].ndim == 2
+    }
+    of_parameters = dict(_parameters(draws))
+    rows = {name: _row(values) for name, values in (of_labels | of_parameters).items()}
+    table = pd.DataFrame.from_dict(rows, "index", float, ["mean", "sd", "ess_bulk", "r_hat"])
     limit = max(1.1, 1 + 8 / labels.shape[1])  # R-hat of short chains is noisy
-    apart = float((disagreement(tree) > _APART).sum() / np.sum(labels[0, 0] >= 0))
-    if tree["posterior"].attrs.get("inference") == "variational":
+    high = table["r_hat"][table["r_hat"] > limit].sort_values(ascending=False)
+    apart = float((disagreement(draws.tree) > _APART).sum() / np.sum(labels[0, 0] >= 0))
+    unchecked = [x for x in [*stat_dtypes(1), *rows] if np.isnan(table["mean"].get(x, np.nan))]
+    if draws.posterior.attrs.get("inference") == "variational":
         status = "approximate"
         message = "These are independent draws from a mean-field approximation, not from chains."
     elif apart > _STUCK_SHARE:
@@ -47,45 +68,80 @@ def summary(source: Any) -> Summary:
             f"The chains stay on different labels at {apart:.1%} of the pixels. Look at "
             "disagreement(), and start every chain from a good segmentation, such as fit.labels."
         )
-    elif (labels == labels[:, :1]).all():
+    elif (labels == labels[:, :1]).all() and not of_parameters.keys() & {*high.index}:
         status = "frozen"
         message = (
             "No label ever changed. The posterior may be that sharp, but these chains cannot "
             "show it: see whether chains from other starts end in the same place."
-        )
-    elif unchecked := [x for x in stat_dtypes(1) if not np.isfinite(table["mean"].get(x, np.nan))]:
+        ) + " They agree on the parameters." * bool(of_parameters)
+    elif unchecked:
         status = "unchecked"
         message = (
-            f"sample_stats has no whole record of {unchecked[0]}, so the chains were not judged. "
-            "Keep that group, and draw the labels with the MRF step."
+            f"There is no whole record of {unchecked[0]}, so the chains were not judged. "
+            "Keep the sample_stats group, and draw the labels with the MRF step."
         )
-    elif (table["r_hat"] > limit).any():
-        status = "unconverged"
-        message = (
-            f"R-hat is {table['r_hat'].max():.3g} for {table['r_hat'].idxmax()}, above "
-            f"{limit:.3g}. Run longer chains."
-        )
+    elif len(high):
+        status, message = "unconverged", _disagreements(high, limit, of_parameters.keys())
     else:
-        status, message = (
-            "ok",
-            f"The labels move, the chains agree and R-hat is below {limit:.3g}.",
-        )
+        status = "ok"
+        message = f"The labels move, the chains agree and R-hat is below {limit:.3g}."
     return Summary(status, message, table)
 
 
-def _table(draws: Draws) -> pd.DataFrame:
+def _disagreements(high: pd.Series, limit: float, parameters: Collection[str]) -> str:
+    """About what the chains disagree, and what to do."""
+    said = f"R-hat is {high.iloc[0]:.3g} for {high.index[0]}, above {limit:.3g}."
+    if unsure := [name for name in high.index if name in parameters]:
+        return (
+            f"{said} Don't report {', '.join(unsure[:4])}{' and others' * (len(unsure) > 4)} yet. "
+            "Run longer chains, or fit a smaller state_dim, which mixes faster."
+        )
+    if high.index.str.match("layer_size|border_length|flips").any():
+        said += " The borders still creep, so the intervals of the layers' areas are too narrow."
+    return said + " The chains agree on the parameters." * bool(parameters) + " Run longer chains."
+
+
+def _parameters(draws: Draws) -> Iterator[tuple[str, np.ndarray]]:
+    """Names and (chain, draw) values of what was drawn besides labels, states and pixels."""
+    image, posterior = draws.labels.shape[2:], draws.posterior
+    paths = (draws.n_layers, draws.n_frames)
+    ours = "loading_spread" in posterior  # its basis is free, so the matrices mean nothing alone
+    names = [
+        name
+        for name, x in posterior.data_vars.items()
+        if image not in (x.shape[2:4], x.shape[3:5], x.shape[2:5])
+        and x.shape[2:-1] != paths
+        and str(name).rpartition("::")[2] not in ("states", *_OF_THE_BASIS * ours)
+        and not str(name).endswith("gaps")
+    ]
+    if not names:
+        return
+    variables = dict(align(draws.tree)["posterior"].to_dataset()[names].data_vars)
+    if has_parameters(draws):
+        found = dynamics(draws.tree)
+        variables |= {x: found[x] for x in ("correlation_time", "drift_speed") if x in found}
+        if (rhythmic := found["rhythm_probability"] > 0.5).any():
+            variables["peak_frequency"] = found["peak_frequency"][..., rhythmic]
+    for name, variable in variables.items():
+        x = variable.transpose("chain", "draw", ...)
+        places = list(np.ndindex(x.shape[2:]))
+        if len(places) > _LISTED:
+            values = x.values.reshape(*x.shape[:2], -1).astype(float)
+            halves = np.concatenate(np.split(values[:, values.shape[1] % 2 :], 2, axis=1))
+            between = halves.mean(axis=1).var(axis=0) / (values.var(axis=(0, 1)) + 1e-300)
+            places = [places[between.argmax()]]
+        for at in places:
+            index = ", ".join(str(x[dim].values[i]) for dim, i in zip(x.dims[2:], at, strict=True))
+            yield f"{name}{f'[{index}]' * bool(at)}", x.values[:, :, *at]
+
+
+def _row(draws: np.ndarray) -> tuple[float, ...]:
     import arviz as az  # seconds to import, and nothing else here needs it
 
-    stats, rows = draws.stats, {}
-    for name in (
-        name for name in stat_dtypes(MAX_LAYERS) if name in stats and stats[name].ndim == 2
-    ):
-        values = stats[name].transpose("chain", "draw", ...).values.astype(float)
-        ess = r_hat = np.nan
-        if np.ptp(values) and not np.ptp(values, axis=1).any():
-            r_hat = np.inf  # each chain stands still, at a value of its own
-        elif np.ptp(values):
-            with np.errstate(invalid="ignore", divide="ignore"):
-                ess, r_hat = float(az.ess(values)), float(az.rhat(values))
-        rows[name] = (values.mean(), values.std(), ess, r_hat)
-    return pd.DataFrame.from_dict(rows, "index", float, ["mean", "sd", "ess_bulk", "r_hat"])
+    values, ess, r_hat = draws.astype(float), np.nan, np.nan
+    if np.ptp(values) > 0 and not np.ptp(values, axis=1).any():
+        r_hat = np.inf  # each chain stands still, at a value of its own
+    elif np.ptp(values) > 0:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            ess, r_hat = float(az.ess(values)), float(az.rhat(values))
+    return values.mean(), values.std(), ess, r_hat

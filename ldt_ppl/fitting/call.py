@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ldt_ppl import models
+from ldt_ppl.camera.doubts import doubts
 from ldt_ppl.checks import (
     Seed,
     check_executor,
@@ -13,8 +14,10 @@ from ldt_ppl.checks import (
     one_of,
     positive_number,
     whole_number,
+    yes_or_no,
 )
-from ldt_ppl.errors import InputError
+from ldt_ppl.errors import InputError, VideoWarning
+from ldt_ppl.fitting.correcting import apply_corrections, find_corrections
 from ldt_ppl.fitting.fitted import Fit
 from ldt_ppl.inference.driver import solve, warn_of_trouble
 from ldt_ppl.inference.em import Limits
@@ -22,6 +25,7 @@ from ldt_ppl.inference.plan import check_memory, is_fit_of, make_plan
 from ldt_ppl.inference.schemes import SCHEMES, Gibbs
 from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.result import Result
+from ldt_ppl.runtime.hooks import warn
 from ldt_ppl.runtime.progress import reporting
 from ldt_ppl.steps.methods import LABEL_UPDATES
 from ldt_ppl.video.footage import check_footage, described, video_array
@@ -46,6 +50,7 @@ def fit(
     random_seed: Seed = None,
     progressbar: bool = True,
     executor: Executor | None = None,
+    correct: bool = True,
 ) -> Fit:
     """Segment a video, and learn each layer's dynamics, by EM.
 
@@ -77,6 +82,12 @@ def fit(
         random_seed: an integer or a NumPy Generator. The same seed gives the same fit.
         progressbar: whether to show progress in a terminal or a notebook.
         executor: runs the search's restarts and the candidates of "auto". The fit is the same.
+        correct: ignore bars, hot pixels and a burnt-in clock, take blank and flashed frames as
+            missing, and even out the exposure. A warning and `Fit.corrections` say what was done.
+
+    Example:
+        >>> video = ldt.read_video("river.mp4", frames=slice(0, 120), max_side=256)
+        >>> fit = ldt.fit(video, 3, model="local", random_seed=0)
     """
     earlier = (
         (init.model, init.inference) if isinstance(init, Result) else (models.NAMES[0], "gibbs")
@@ -88,6 +99,7 @@ def fit(
     if one_of(label_update, "label_update", LABEL_UPDATES) != "site" and scheme is not Gibbs:
         raise InputError(f"label_update={label_update!r} draws labels. Use inference='gibbs'.")
     check_executor(executor)
+    correct = yes_or_no(correct, "correct")
     tol = kind.tol if tol is None else tol
     limits = Limits(
         max_iter=whole_number(max_iter, "max_iter", 0),
@@ -99,10 +111,14 @@ def fit(
     check_memory(array.shape, kind, n_layers, state_dim, limits)
     if mask is None and is_fit_of(init, array):
         mask = init.labels < 0
-    footage = check_footage(video, mask)
-    plan = make_plan(footage, kind, n_layers, state_dim, label_prior, init, fixed)
+    source = check_footage(video, mask)
+    plan = make_plan(source, kind, n_layers, state_dim, label_prior, init, fixed)
+    corrections = find_corrections(source, correct)
+    footage = apply_corrections(source, corrections)
     with reporting(progressbar) as report:
         result = solve(footage, kind, scheme, plan, limits, label_update, rng, executor, report)
-    result = replace(result, video=described(video, footage.video))
+    result = replace(result, video=described(video, source.video), corrections=corrections)
+    for doubt in doubts(footage, result.labels.values):
+        warn(doubt, VideoWarning)
     warn_of_trouble(result)
     return Fit(**vars(result))

@@ -14,10 +14,12 @@ from ldt_ppl import diagnostics, plots
 from ldt_ppl.checks import Seed, generator, label_image, one_of, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.fitting.call import fit
+from ldt_ppl.fitting.correcting import apply_corrections, find_corrections
 from ldt_ppl.fitting.fitted import Fit
 from ldt_ppl.inference.plan import check_layers
 from ldt_ppl.inference.schemes import SCHEMES
 from ldt_ppl.models import NAMES
+from ldt_ppl.runtime.hooks import collecting
 from ldt_ppl.search.restarts import find_labels
 from ldt_ppl.video.footage import check_footage, described, video_array
 
@@ -52,9 +54,9 @@ def compare(
 ) -> Comparison:
     """Fit each pair to all but the last frames, from the same labels, and score it on the rest.
 
-    The table's columns are `score` (held-out nats per value), `baseline` (the same for each
-    pixel's mean and sd), `seconds` (without the shared start;
-    a model's first use ever includes compiling it), `ess_per_second` (of the data's
+    The table's columns are `score` (held-out nats per value), its `difference` from the best with a
+    `standard_error`, `baseline` (the score of each pixel's mean and sd), `seconds` (without the
+    shared start; a model's first use ever includes compiling it), `ess_per_second` (of the data's
     log-likelihood in the last E-step; NaN without chains), `converged`, `agreement` (mean Rand
     index with the other fits) and, given `true_labels`, `rand_index`.
 
@@ -79,6 +81,10 @@ def compare(
     if truth is not None and truth.shape != footage.inside.shape:
         raise InputError(f"true_labels has shape {truth.shape}. Pass {footage.inside.shape}.")
     if init is None:
+        with collecting():  # each fit warns for itself
+            footage = apply_corrections(
+                footage, find_corrections(footage, options.get("correct", True))
+            )
         init = find_labels(footage, k, rng, options.get("executor"))[0]
         init = init if truth is None else _like(init, truth, k)
     options |= {
@@ -87,19 +93,20 @@ def compare(
         "random_seed": int(rng.integers(2**63)),
     }
     fits, rows = {}, []
+    scores: dict[Any, Any] = {}
     for model, scheme in chosen:
         began = time.perf_counter()
         result = fits[model, scheme] = fit(
             frames[:-held], k, model=model, **_SCHEMES[scheme], **options
         )
         seconds = time.perf_counter() - began
-        scored = result.score(frames[-held:]).attrs
-        scores = scored["nats_per_value"], scored["baseline_nats_per_value"]
-        rows.append((*scores, seconds, _ess_per_second(result), result.converged))
+        scores[model, scheme] = result.score(frames[-held:])
+        rows.append((seconds, _ess_per_second(result), result.converged))
     index = pd.MultiIndex.from_tuples(chosen, names=["model", "scheme"])
-    table = pd.DataFrame(
-        rows, index, ["score", "baseline", "seconds", "ess_per_second", "converged"]
-    )
+    table = diagnostics.compare_scores(scores).set_axis(index)
+    table["score"] = [x.attrs["nats_per_value"] for x in scores.values()]
+    table["baseline"] = [x.attrs["baseline_nats_per_value"] for x in scores.values()]
+    table = table.join(pd.DataFrame(rows, index, ["seconds", "ess_per_second", "converged"]))
     table["agreement"] = [_agreement(one, list(fits.values())) for one in fits.values()]
     if truth is not None:
         table["rand_index"] = [diagnostics.rand_index(one.labels, truth) for one in fits.values()]

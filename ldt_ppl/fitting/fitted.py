@@ -12,8 +12,8 @@ from ldt_ppl import models
 from ldt_ppl.checks import Seed, whole_number
 from ldt_ppl.files.fitfile import read_fit, write_fit
 from ldt_ppl.graphs.inputs import build, declaration
-from ldt_ppl.prediction import frames as prediction
-from ldt_ppl.result import Result
+from ldt_ppl.prediction import intervals, scores, synthesis
+from ldt_ppl.result import Result, fitted_video
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -33,7 +33,9 @@ class Fit(Result):
         states: (layer, time, state), one path that goes with `params`; None for the ALDT,
             and with a state dimension of 0.
         criterion: with n_layers="auto", its value for each candidate; the lowest won.
-        video: a copy of the fitted video.
+        video: a copy of the input, as it was before any correction.
+        corrections: what was found and done about the camera's flaws, and each clip's light;
+            see docs/camera.md. None after `correct=False` on one clip.
         model, inference, n_layers: as passed to `fit`, or as chosen.
     """
 
@@ -42,17 +44,17 @@ class Fit(Result):
     ) -> xr.DataArray:
         """New video that goes on from the last frame, in the source's dtype and range. Dynamics are
         made stationary, so the contrast holds. `noise=False` leaves out the pixels' own noise."""
-        return prediction.synthesize(self, n_frames, noise, random_seed)
+        return synthesis.synthesize(self, n_frames, noise, random_seed)
 
     def forecast(self, n_frames: int, *, prob: float = 0.9) -> xr.Dataset:
         """The next frames: `mean`, `sd`, and an interval from `lower` to `upper` that should hold
         a share `prob` of the values. Dynamics that would explode are stabilised first."""
-        return prediction.predictions(self, whole_number(n_frames, "n_frames"), prob)
+        return intervals.predictions(self, whole_number(n_frames, "n_frames"), prob)
 
     def reconstruct(self, *, prob: float = 0.9) -> xr.Dataset:
         """The denoised video with its gaps filled in, in the form of `forecast`. The uncertainty
         is of the denoised value where one was seen, and of the value itself where it is missing."""
-        return prediction.predictions(self, 0, prob)
+        return intervals.predictions(self, 0, prob)
 
     def score(self, next_frames: Any) -> xr.DataArray:
         """(time, layer): the log density of each following frame given all earlier ones, with the
@@ -62,16 +64,16 @@ class Fit(Result):
         `.attrs["baseline_nats_per_value"]` is the same for each pixel's mean and sd. They measure
         prediction, not segmentation.
         """
-        return prediction.score(self, next_frames)
+        return scores.score(self, next_frames)
 
     def to_pymc(self) -> pm.Model:
-        """The PyMC model of this video at the fitted parameters.
+        """The PyMC model of this video, as corrected, at the fitted parameters.
 
         For a posterior predictive, sample this model first. `idata` has no draws of the
         hierarchical model's loadings and scales, so PyMC would take those from their prior.
         """
         model = models.named(self.model)
-        inputs = self.video, self.params, self.label_prior, self.labels < 0
+        inputs = fitted_video(self), self.params, self.label_prior, self.labels < 0
         return build(model, declaration(model), *inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 
 from ldt_ppl.kernels.linalg import floored, inverse_roots, outer
 
+UNNEEDED = 2.0  # times the floor of Q
+
 
 class Precisions(NamedTuple):
     state: np.ndarray  # Q⁻¹
@@ -188,7 +190,9 @@ def maximize(
     sums = PathSums(*(field[occupied] for field in sums))
     a, q, mu, s = old.take(occupied).arrays()
     if "transition" not in fixed:
-        a = sums.cross @ np.linalg.pinv(sums.before, rtol=1e-13, hermitian=True)
+        # A state that is no more than the floor's noise would get ever larger coefficients.
+        before = floored(sums.before, UNNEEDED * floors[0] * sums.steps)
+        a = sums.cross @ np.linalg.pinv(before, rtol=1e-13, hermitian=True)
     if "state_cov" not in fixed:
         q = floored(_step_scatter(sums, a) / sums.steps[:, None, None], floors[0])
     if "initial_mean" not in fixed:

@@ -32,12 +32,17 @@ def fullest_frame(video: np.ndarray) -> int:
     return int(candidates[np.abs(candidates - len(video) // 2).argmin()])
 
 
-def overlay(frame: np.ndarray, labels: np.ndarray, at_least: int = 480) -> np.ndarray:
+def overlay(
+    frame: np.ndarray, labels: np.ndarray, at_least: int = 480, plain: np.ndarray | None = None
+) -> np.ndarray:
     """A uint8 picture of the frame, tinted by layer and with outlined borders. A small frame is
-    enlarged by a whole factor, to `at_least` pixels on its longer side."""
+    enlarged by a whole factor, to `at_least` pixels on its longer side. Pixels that are `plain`
+    get no tint."""
     zoom = -(-at_least // max(labels.shape))
     rgb, labels = (x.repeat(zoom, axis=0).repeat(zoom, axis=1) for x in (frame_rgb(frame), labels))
     padded = np.pad(labels, 1, mode="edge")
     around = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
     tint = np.where(np.any([labels != other for other in around], axis=0), 1.0, TINT)[..., None]
+    if plain is not None:
+        tint[plain.repeat(zoom, axis=0).repeat(zoom, axis=1)] = 0.0
     return np.rint((1 - tint) * 255 * rgb + tint * PALETTE[labels]).astype(np.uint8)

@@ -30,6 +30,14 @@ class Fitted(NamedTuple):
     loadings: np.ndarray  # (M, n): each series' own
     scales: np.ndarray  # (N,)
 
+    def loading_spread(self, series: Series) -> np.ndarray:
+        """(K, n, n): the mean of c cᵀ/s over each layer's series that were seen."""
+        member = series.per_series(potts.one_hot(self.labels, len(self.theta.noise_var))) * (
+            series.count > 0
+        )
+        whitened = self.loadings / np.sqrt(series.per_series(self.scales))[:, None]
+        return mean_outer(member, [whitened] * len(member))
+
 
 def starting_at(last: np.ndarray, dynamics: Dynamics) -> Dynamics:
     """Paths that go on from the fitted ones, and so inherit the amplitude of each oscillation."""
@@ -56,10 +64,9 @@ class Predictor(ABC):
                 yield j, pixels, (pixels[:, None] * channels + np.arange(channels)).ravel()
 
     def loading_spread(self) -> np.ndarray:
-        """(K, n, n): the mean of c cᵀ/s over each layer's series that were seen."""
-        member = self.series.per_series(self.member) * (self.series.count > 0)
-        whitened = self.loadings / np.sqrt(self.series.per_series(self.scales))[:, None]
-        return mean_outer(member, [whitened] * len(member))
+        return Fitted(self.theta, self.labels, self.loadings, self.scales).loading_spread(
+            self.series
+        )
 
     def sustained(self) -> Dynamics:
         return spectrum.sustained(self.theta.dynamics, self.spread, self.loading_spread())

@@ -1,5 +1,6 @@
 """The checked video. Everything that takes a video from a caller passes it through here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -170,19 +171,27 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
         inside,
         mean,
         variance,
-        rounding_variance(array, seen),
+        rounding_variance(array, seen, getattr(video, "attrs", {})),
         tuple(clip_edges(video)[1:-1]),
     )
 
 
-def rounding_variance(video: np.ndarray, seen: np.ndarray) -> float:
-    """step²/12 if the values lie on evenly spaced levels, in whatever units, and else 0. A density
-    on repeated values is unbounded unless its variance stays above that."""
+def rounding_variance(video: np.ndarray, seen: np.ndarray, attrs: Mapping[str, Any]) -> float:
+    """step²/12 if the values lie on evenly spaced levels, in whatever units. If they are averages
+    of whole numbers, as `attrs` may say, the variance of that average; else 0. A density on
+    repeated values is unbounded unless its variance stays above that."""
     every = max(1, int(np.sqrt(video[0].size / 2000)))
     some = np.s_[:: len(video) // 50 + 1, ::every, ::every]
     gaps = np.diff(np.unique(video[some][seen[some]]).astype(float))
     if not len(gaps) or np.abs((steps := gaps / gaps.min()) - np.rint(steps)).max() > 0.02:
-        return 0.0
+        whole = str(attrs.get("source_dtype")).startswith(("int", "uint"))
+        return (
+            whole
+            * np.prod(
+                np.divide(video.shape[1:3], attrs.get("source_shape", video.shape[1:3]))
+            ).item()
+            / 12
+        )
     return float(min(gaps.min(), gaps.sum() / 4) ** 2 / 12)
 
 

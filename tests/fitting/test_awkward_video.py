@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import ldt_ppl as ldt
 from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.errors import LDTError, VideoWarning
+from ldt_ppl.video.footage import check_footage
 
 RINGS = ldt.datasets.rings(2, shape=(32, 40), frames=30, random_seed=0)
 VIDEO, TRUTH = RINGS["video"].values, RINGS["labels"].values
@@ -98,11 +99,16 @@ def test_colour_with_every_kind_of_gap_and_a_mask(model):
 
 @pytest.mark.parametrize("inference", ["gibbs", "variational"])
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("kind", ["half constant", "saturated", "rank one"])
+@pytest.mark.parametrize(
+    "kind", ["half constant", "saturated", "rank one", "rank one, a frame lost"]
+)
 def test_degenerate_video_gives_finite_results(kind, model, inference):
     video = VIDEO[:, ::2, ::2].astype(float)
     if kind == "half constant":
         video[:, :, 10:] = 7
+    elif kind == "rank one, a frame lost":
+        video = np.sin(np.arange(30))[:, None, None] * video[0]
+        video[22] = np.nan
     elif kind == "saturated":
         video = np.clip(20 * (video - 60), 0, 255)
     else:
@@ -165,3 +171,22 @@ def test_any_array_ends_in_a_finite_fit_or_in_our_error(
     except LDTError:
         return
     assert_finite(fit)
+
+
+@pytest.mark.parametrize(
+    ("convert", "variance"),
+    [
+        (lambda x: x, 1 / 12),
+        (lambda x: x.astype(np.float32) / 255 + 1, 1 / 12 / 255**2),
+        (lambda x: x + np.random.default_rng(0).random(x.shape), 0),
+        (
+            lambda x: xr.DataArray(
+                x * np.pi % 7, attrs={"source_dtype": "uint8", "source_shape": (40, 60)}
+            ),
+            1 / 72,
+        ),
+    ],
+)
+def test_the_rounding_error_is_known_in_any_units(convert, variance):
+    video = ldt.datasets.rings(2, shape=(20, 20), frames=10, random_seed=0)["video"].values
+    assert check_footage(convert(video)).rounding == pytest.approx(variance, rel=1e-3)

@@ -4,23 +4,42 @@ import numpy as np
 import oracles
 import pytest
 from cases import MODELS, layer_models, quick_fit
+from scipy import stats
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
-from ldt_ppl.prediction.frames import predictor_of
 
 
 def dense_groups(fit, video):
-    """For each state path: its layer, its series, and the arguments of the dense posterior."""
-    estimate = predictor_of(fit)
-    y = (video - fit.params.pixel_mean.values).reshape(len(video), -1)
-    pixel = np.arange(y.shape[1]) // estimate.series.channels
-    layer = estimate.labels[pixel]
+    """For each state path: its layer, its series, and the arguments of the dense posterior. Each
+    pixel's loadings and scale come from the fit's parameters, or from the dense posterior."""
+    p, labels = fit.params, fit.labels.values.ravel()
+    y = (video - p.pixel_mean.values).reshape(len(video), -1)
+    pixel = np.arange(y.shape[1]) // video.shape[3]
+    layer = labels[pixel]
+    if fit.model == "hierarchical":
+        pixels = oracles.pixel_series((video - p.pixel_mean.values)[:12])
+        own = [
+            oracles.hierarchical_posterior(one, fit.states.values[j], p.noise_var.values[j], p.dof)
+            for one, j in zip(pixels, labels, strict=True)
+        ]
+        loadings = np.reshape([mean for _, _, mean, _ in own], (len(layer), -1))
+        scales = np.array([rate / shape for shape, rate, _, _ in own])
+        assert np.ptp(scales) > 0.1
+    else:
+        loadings = p.loadings.values.reshape(2, len(layer), -1)[layer, np.arange(len(layer))]
+        scales = np.ones(len(labels))
     owner = pixel if fit.model == "aldt" else layer
     for rows in (owner == one for one in np.unique(owner[layer >= 0])):
         j = layer[rows][0]
-        noise = fit.params.noise_var.values[j] * estimate.scales[pixel[rows]]
-        yield j, rows, (layer_models(fit.params)[j], y[:, rows], estimate.loadings[rows], noise)
+        noise = p.noise_var.values[j] * scales[pixel[rows]]
+        yield j, rows, (layer_models(p)[j], y[:, rows], loadings[rows], noise)
+
+
+def unsure_loadings(fit, j, model, y, c, r):
+    """The fitted frames' posterior, and r times the prior precision of the layer's loadings."""
+    path, noise = oracles.path_posterior(model, y[:12], c, r)[0], fit.params.noise_var.values[j]
+    return path, np.linalg.inv((c.T / r) @ c / len(c) + 1e-12 * np.eye(2) / noise)
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -41,12 +60,26 @@ def small(request):
 
 def test_score_matches_a_dense_gaussian(small):
     fit, video = small
-    totals = np.zeros((4, 2))
+    expected = np.zeros((3, 2))
     for j, _, (model, y, c, r) in dense_groups(fit, video):
-        totals[:, j] += [oracles.path_posterior(model, y[:t], c, r)[1] for t in range(12, 16)]
+        path, prior = unsure_loadings(fit, j, model, y, c, r)
+        seen = ~np.isnan(y[:12])
+        frames, noise = seen.sum(axis=0).mean(), np.tile(r, (15, 1))
+        gram = frames * np.delete(path.second, 4, axis=0).mean(axis=0) + prior
+        for t in range(12, 15):
+            ahead = np.vstack([y[:t], np.nan * y[:1]])
+            before, evidence = oracles.path_posterior(model, ahead, c, noise[: t + 1])
+            if fit.model != "aldt":
+                noise[t] *= 1 + 1 / frames + np.trace(np.linalg.solve(gram, before.second[t]))
+            expected[t - 12, j] += (
+                oracles.path_posterior(model, y[: t + 1], c, noise[: t + 1])[1] - evidence
+            )
     score = fit.score(video[12:])
     assert score.dims == ("time", "layer")
-    np.testing.assert_allclose(score, np.diff(totals, axis=0), atol=1e-8)
+    np.testing.assert_allclose(score, expected, atol=1e-6)
+    plain = stats.norm(np.nanmean(video[:12], axis=0), np.nanstd(video[:12], axis=0))
+    baseline = np.nanmean(plain.logpdf(video[12:])[:, fit.labels >= 0])
+    assert score.attrs["baseline_nats_per_value"] == pytest.approx(baseline)
     seen = np.isfinite(video[12:, fit.labels >= 0]).sum()
     assert score.attrs["nats_per_value"] == pytest.approx(score.values.sum() / seen)
 
@@ -58,12 +91,22 @@ def test_forecast_and_reconstruction_match_a_dense_gaussian(small):
     mean, sd = (
         np.concatenate([past[name], future[name]]).reshape(15, -1) for name in ("mean", "sd")
     )
-    for _, rows, (model, y, c, r) in dense_groups(fit, video):
+    for j, rows, (model, y, c, r) in dense_groups(fit, video):
         path, _ = oracles.path_posterior(model, y, c, r)
         centre = fit.params.pixel_mean.values.ravel()[rows]
         np.testing.assert_allclose(mean[:, rows], centre + path.mean @ c.T, atol=1e-8)
-        known_loadings = np.einsum("ma,tab,mb->tm", c, path.cov, c) + r * np.isnan(y)
-        assert (sd[:, rows] ** 2 > known_loadings).all()
+        seen = ~np.isnan(y)
+        variance = np.einsum("ma,tab,mb->tm", c, path.cov, c) + r * (~seen + 1 / seen.sum(axis=0))
+        if fit.model != "aldt":
+            grams = (
+                np.einsum("tm,tab->mab", seen, path.second)
+                + unsure_loadings(fit, j, model, y, c, r)[1]
+            )
+            variance += r * np.einsum("mab,tab->tm", np.linalg.inv(grams), path.second)
+        np.testing.assert_allclose(sd[:12, rows] ** 2, variance[:12], rtol=1e-6)
+        assert (sd[12:, rows] ** 2 > (1 - 1e-6) * variance[12:]).all()  # the backtest only widens
+    half = stats.norm.ppf(0.75) * future["sd"]
+    np.testing.assert_allclose(fit.forecast(3, prob=0.5)["lower"], future["mean"] - half)
     assert future["mean"][:, 1, 0].isnull().all() and future["time"].values.tolist() == [12, 13, 14]
 
 

@@ -83,7 +83,8 @@ def test_names_do_not_matter(healthy, name, dims):
         sample(model, 400, chains=2),
         map(model.name_for, ("z", "x", "first", "y")),
     )
-    assert diagnostics.summary(idata).table.equals(diagnostics.summary(healthy).table)
+    table, plain = (diagnostics.summary(one).table for one in (idata, healthy))
+    assert table[:-2].equals(plain) and table.index[-1] == f"{first}[1]"
     swapped = diagnostics.align(idata, 1 - idata.posterior[z].values[0].mean(axis=0).round())
     np.testing.assert_array_equal(swapped.posterior[z], 1 - idata.posterior[z])
     for variable in (x, first):

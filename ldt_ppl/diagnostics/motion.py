@@ -1,0 +1,161 @@
+"""`dynamics`: what a scientist reports of each layer's motion."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ldt_ppl.diagnostics.alignment import align
+from ldt_ppl.diagnostics.draws import Draws
+from ldt_ppl.errors import InputError
+from ldt_ppl.kernels.dynamics import Dynamics
+from ldt_ppl.kernels.predict import propagate
+from ldt_ppl.kernels.rhythms import Motion, Waves
+from ldt_ppl.params import DIMS, DYNAMICS
+from ldt_ppl.prediction.of_fit import fitted_of
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.hooks import holding_interrupts
+from ldt_ppl.runtime.threads import map_blocks
+
+type Arrays = dict[str, np.ndarray]  # each with one first axis, for the draws and layers
+
+_NEEDED = (*DYNAMICS, "noise_var", "local_terms", "states", "loading_spread")
+_BATCH = 32
+
+
+@holding_interrupts()
+def dynamics(source: Any) -> xr.Dataset:
+    """Each layer's motion, in terms that don't depend on the basis of its states.
+
+    `source` is a `Fit`, or draws of the parameters as from `Fit.sample`. With draws, the chains are
+    aligned and the variables have the dims `chain` and `draw` too. Times are in seconds if the
+    frame rate is known, and else in frames: see `attrs`. See docs/dynamics.md.
+
+    Returns:
+        `spectrum` (layer, frequency) of a typical pixel; `peak_frequency`, 0 without a rhythm;
+        `rhythm_probability`, the share of the draws with one; `correlation_time`; the
+        `eigenvalues` of A (layer, mode), largest first; and for the local model `drift`
+        (layer, axis) in the source's pixels, with its `drift_speed` and its `drift_direction` in
+        degrees anticlockwise from rightward.
+
+    Example:
+        >>> found = ldt.diagnostics.dynamics(fit.sample())
+        >>> found["peak_frequency"].quantile([0.05, 0.95], ["chain", "draw"])
+    """
+    arrays, coords, shape, attrs = (
+        _of_fit(source) if isinstance(source, Result) else _of_draws(source)
+    )
+    grid, lead = np.linspace(0, 0.5, max(shape[0], 128) + 1), list(coords)
+
+    def block(part: slice) -> Arrays:
+        return _measure({name: x[part] for name, x in arrays.items()}, grid, shape)
+
+    parts, sizes = (
+        list(map_blocks(block, len(arrays["noise_var"]), _BATCH)),
+        [len(x) for x in coords.values()],
+    )
+    last = {"spectrum": ["frequency"], "eigenvalues": ["mode"], "drift": ["axis"]}
+    rate, found = attrs.get("fps", 1.0), xr.Dataset(coords=coords)
+    zoom = np.divide(attrs.get("source_shape", shape[1:3]), shape[1:3])
+    units = {
+        "spectrum": 1 / rate,
+        "peak_frequency": rate,
+        "correlation_time": 1 / rate,
+        "drift": rate * zoom,
+    }
+    for name in parts[0]:
+        values = np.concatenate([part[name] for part in parts]) * units.get(name, 1)
+        found[name] = lead + last.get(name, []), values.reshape(*sizes, *values.shape[1:])
+    found["rhythm_probability"] = (found["peak_frequency"] > 0).mean(lead[:-1]) * 1.0
+    if "drift" in found:
+        down, right = found["drift"].transpose("axis", ...)
+        found["drift_speed"], found["drift_direction"] = (
+            np.hypot(down, right),
+            np.degrees(np.arctan2(-down, right)),
+        )
+        found = found.assign_coords(axis=["row", "col"])
+    time, frequency = ("s", "Hz") if "fps" in attrs else ("frames", "cycles per frame")
+    said = {"time_unit": time, "frequency_unit": frequency}
+    for name, unit in (("peak_frequency", frequency), ("correlation_time", time)):
+        found[name].attrs["units"] = unit
+    return found.assign_coords(frequency=grid * rate).assign_attrs(said)
+
+
+def _measure(arrays: Arrays, grid: np.ndarray, shape: tuple[int, ...]) -> Arrays:
+    frames, count = shape[0], len(arrays["noise_var"])
+    a = arrays.get("transition", np.empty((count, 0, 0)))
+    waves = None
+    if "local_terms" in arrays:  # of the first channel
+        terms = arrays["local_terms"]
+        waves = Waves.of(terms if terms.ndim == 2 else terms[:, 0], frames, max(shape[1:3]))
+    gram = arrays.get("loading_spread", np.eye(a.shape[-1]))
+    moments = _state_moments(arrays, frames) if a.size else (a.sum(axis=2), a)
+    motion = Motion((a, *moments, gram), arrays["noise_var"], waves, frames)
+    everywhere = np.broadcast_to(grid, (count, len(grid)))
+    gain = motion.gain(everywhere)
+    spectrum = motion.spectrum(everywhere, gain)
+    peak, poles = motion.peak(grid, spectrum), np.linalg.eigvals(a).astype(complex)
+    order = np.lexsort((-poles.imag, -np.abs(poles).round(9)))
+    return {
+        "spectrum": spectrum,
+        "peak_frequency": peak,
+        "correlation_time": motion.correlation_time(gain, peak),
+        "eigenvalues": np.take_along_axis(poles, order, axis=1),
+    } | ({} if waves is None else {"drift": waves.drift()})
+
+
+def _state_moments(arrays: Arrays, frames: int) -> tuple[np.ndarray, np.ndarray]:
+    """The states' mean and second moment over the clip: of the path itself or, where each pixel
+    has its own, under their prior."""
+    if (x := arrays.get("states")) is not None:
+        return x.mean(axis=1), x.mT @ x / frames
+    prior = Dynamics(*(arrays[name] for name in DYNAMICS))
+    radius = np.abs(np.linalg.eigvals(prior.transition)).max(axis=1)[:, None, None]
+    prior = Dynamics(prior.transition / np.maximum(radius, 1), *prior.arrays()[1:])
+    paths = propagate(prior, prior.initial_mean, prior.initial_cov, frames)
+    return paths.mean.mean(axis=1), paths.second.mean(axis=1)
+
+
+def _of_fit(fit: Result) -> tuple[Arrays, dict, tuple[int, ...], dict]:
+    given = vars(fit.params) | {"states": fit.states}
+    arrays = {name: np.array(given[name]) for name in _NEEDED if given.get(name) is not None}
+    if fit.params.state_dim:
+        fitted, series = fitted_of(fit)
+        arrays["loading_spread"] = fitted.loading_spread(series)
+    return arrays, {"layer": np.arange(fit.n_layers)}, fit.video.shape, fit.video.attrs
+
+
+def has_parameters(draws: Draws) -> bool:
+    """Whether some parameter was drawn, and the others that `dynamics` needs are on record."""
+    found = _variables(draws)
+    whole = "noise_var" in found and ("local_terms" in found or "transition" in found)
+    whole &= "transition" not in found or "states" in found or found.keys() >= {*DYNAMICS}
+    whole &= "states" in found or draws.n_frames > 0
+    return whole and any("draw" in x.dims for name, x in found.items() if name in DIMS)
+
+
+def _variables(draws: Draws) -> dict[str, xr.DataArray]:
+    groups = (
+        draws.tree.children.get(name, xr.DataTree()) for name in ("constant_data", "posterior")
+    )
+    found = {str(k).rpartition("::")[2]: x for group in groups for k, x in group.data_vars.items()}
+    per_pixel = "states" in found and found["states"].ndim > 5
+    return {k: found[k] for k in _NEEDED if k in found and not (k == "states" and per_pixel)}
+
+
+def _of_draws(source: Any) -> tuple[Arrays, dict, tuple[int, ...], dict]:
+    if not has_parameters(Draws.of(source)):
+        raise InputError(
+            "These draws lack the parameters. Pass a Fit, what Fit.sample returned, or a trace "
+            "whose variables are named as the fields of Params."
+        )
+    draws = Draws.of(align(source))
+    posterior, found = draws.posterior, _variables(draws)
+    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+    arrays = {}
+    for name, x in found.items():
+        x = x.transpose("chain", "draw", ...) if "draw" in x.dims else x.expand_dims(coords)
+        arrays[name] = x.values.reshape(np.prod(x.shape[:3]), *x.shape[3:])
+    frames = arrays["states"].shape[1] if "states" in arrays else draws.n_frames
+    coords["layer"] = np.arange(draws.n_layers)
+    return arrays, coords, (frames, *draws.labels.shape[-2:]), posterior.attrs

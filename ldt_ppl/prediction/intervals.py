@@ -1,0 +1,49 @@
+"""Future and denoised frames of a fit, with their uncertainty."""
+
+import numpy as np
+import xarray as xr
+
+from ldt_ppl import models
+from ldt_ppl.camera.corrections import restored
+from ldt_ppl.checks import positive_number
+from ldt_ppl.models.backtest import widening
+from ldt_ppl.prediction.of_fit import as_video, predictor_of, unknown_level
+from ldt_ppl.result import Result, typical_frame
+from ldt_ppl.runtime.hooks import holding_interrupts
+from ldt_ppl.runtime.memory import require_memory
+
+
+@holding_interrupts()
+def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
+    """The next frames or, with `ahead` = 0, the fitted ones. NaN where a pixel is left out."""
+    prob = positive_number(prob, "prob", below=1)
+    source, centre = result.video.values, result.params.pixel_mean.values.ravel()
+    frames = ahead or len(source)
+    size = 8.0 * (centre.size * (5 * frames + len(source)) + 30_000 * frames)
+    require_memory(size, f"Predicting {frames} frames", "Use fewer or smaller frames.")
+    predictor, factors = predictor_of(result), np.ones((result.n_layers, 1))
+    if ahead:
+        factors = widening(models.named(result.model), predictor)[:, :frames]
+    tested = np.minimum(np.arange(frames), factors.shape[1] - 1)  # later frames add the last excess
+    layers = predictor.series.per_series(predictor.labels)
+    level = unknown_level(result, predictor.series)
+    mean, sd = np.full((2, frames, centre.size), np.nan)
+    for rows, signal, variance in predictor.moments(ahead):
+        excess = (factors[layers[rows]] - 1)[:, tested] * variance[:, tested]
+        variance = np.maximum(variance + excess + level[rows, None], 0)
+        mean[:, rows], sd[:, rows] = signal.T + centre[rows], np.sqrt(variance.T)
+    mean, sd = (x.reshape(frames, *source.shape[1:]) for x in (mean, sd))
+    if result.corrections is not None and not ahead:
+        mean, sd = restored(mean, result.corrections), restored(sd, result.corrections, spread=True)
+    centres = as_video(result, mean, source[typical_frame(result)] if ahead else source)
+    sds, half_width = as_video(result, sd, np.zeros(1)), predictor.half_width(prob, ahead)
+    return xr.Dataset(
+        {
+            "mean": centres,
+            "sd": sds,
+            "lower": centres - half_width * sds,
+            "upper": centres + half_width * sds,
+        },
+        coords={"time": np.arange(frames) + (len(source) if ahead else 0)},
+        attrs={"prob": prob},
+    )

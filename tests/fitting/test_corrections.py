@@ -1,0 +1,101 @@
+"""What `fit` does about a camera's flaws and the clips' lights, as its caller sees it."""
+
+import warnings
+
+import numpy as np
+import pytest
+import xarray as xr
+from cases import quick_fit
+from scipy import ndimage
+
+import ldt_ppl as ldt
+from ldt_ppl.diagnostics import rand_index
+from ldt_ppl.errors import InputError, VideoWarning
+from ldt_ppl.result import layers_over
+
+SCENE = ldt.datasets.rings(2, shape=(40, 40), frames=46, random_seed=0)
+PICTURE = 120 + 150 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 40)), 2)
+CALM, LABELS = PICTURE + 0.03 * (SCENE["video"].values - 128.0), SCENE["labels"].values
+GAINS = np.random.default_rng(1).normal(1, 0.05, (46, 1, 1))
+
+
+@pytest.fixture(scope="module")
+def clean():
+    with warnings.catch_warnings(action="error", category=VideoWarning):
+        return quick_fit(CALM[:40], 2)
+
+
+@pytest.fixture(scope="module")
+def flawed():
+    """With flicker, bars, a black frame and a hot pixel."""
+    video = np.pad(CALM * GAINS, ((0, 0), (6, 6), (0, 0)))
+    video[:, 20, 7], video[0] = 255 * (np.random.default_rng(2).random(46) < 0.5), 0
+    with pytest.warns(VideoWarning, match="bars.*1 hot pixel.*frame 0.*exposure"):
+        return quick_fit(video[:40], 2), video
+
+
+def test_a_clean_video_is_fitted_as_it_is(clean):
+    plain = quick_fit(CALM[:40], 2, correct=False)
+    assert plain.corrections is None and plain.params.noise_var.equals(clean.params.noise_var)
+
+
+def test_flaws_take_no_layer_and_the_fit_keeps_the_input(flawed, clean):
+    fit, video = flawed
+    np.testing.assert_array_equal(fit.video, video[:40])
+    assert rand_index(fit.labels[6:-6], LABELS) > 0.99 and fit.labels.min() == 0
+    np.testing.assert_allclose(
+        np.sort(fit.params.noise_var), np.sort(clean.params.noise_var), rtol=0.25
+    )
+    assert quick_fit(video[:40], 2, correct=False).reconstruct()["mean"][0].mean() < 30
+    assert not layers_over(fit, 5)[:50].any() and np.ptp(layers_over(fit, 5)[250], axis=-1).all()
+
+
+def test_results_are_in_the_sources_units(flawed):
+    fit, video = flawed
+    filled, made = fit.reconstruct()["mean"].values, fit.synthesize(5, random_seed=0).values
+    ordinary = np.s_[1:40, 6:-6, 10:]
+    assert np.std(filled[ordinary] - video[ordinary]) < 0.3
+    assert np.abs(filled[0, 6:-6] - PICTURE).mean() < 4  # the black frame is filled in
+    assert not (filled[:, :6].any() or made[:, :6].any() or fit.forecast(2)["upper"][:, :6].any())
+    assert np.abs(made[:, 20, 7] - PICTURE[14, 7]).max() < 30
+
+
+def test_new_frames_are_corrected_alike_and_scored_in_their_own_units(flawed, clean):
+    fit, video = flawed
+    usual = fit.score(video[40:]).attrs
+    assert usual["n_values"] == 6 * (40 * 40 - 1)
+    assert usual["nats_per_value"] == pytest.approx(
+        clean.score(CALM[40:]).attrs["nats_per_value"], abs=0.5
+    )
+    darker = fit.score(0.8 * video[40:]).attrs
+    for name in ("nats_per_value", "baseline_nats_per_value"):
+        assert darker[name] == pytest.approx(usual[name] - np.log(0.8), abs=0.03)
+
+
+def test_corrections_are_saved_and_reach_the_graph(flawed, tmp_path):
+    fit, _ = flawed
+    fit.save(tmp_path / "fit.nc")
+    loaded = ldt.load(tmp_path / "fit.nc")
+    xr.testing.assert_identical(loaded.corrections, fit.corrections)
+    seen = loaded.to_pymc()["seen"].get_value()
+    assert not (seen[0].any() or seen[:, :6].any()) and seen[1:, 6:-6, 10:].all()
+
+
+@pytest.mark.parametrize("correct", [True, False])
+def test_each_clip_has_its_own_light(clean, correct):
+    video = ldt.join_clips([0.5 * CALM[22:40] + 20, CALM[:22]])
+    with warnings.catch_warnings(action="error", category=VideoWarning):
+        fit = quick_fit(video, 2, correct=correct)
+    assert rand_index(fit.labels, LABELS) > 0.99 and fit.video.equals(video)
+    np.testing.assert_allclose(fit.corrections["gain"], np.repeat([0.5, 1], [18, 22]), atol=0.01)
+    assert float((fit.reconstruct()["mean"] - video).std()) < 0.3
+    assert float(np.abs(fit.forecast(2)["mean"] - CALM[22:24]).mean()) < 1
+    assert fit.to_pymc()["clip"].get_value().sum() == 22
+
+
+def test_noise_gets_a_warning_and_correct_takes_a_bool():
+    noise = np.random.default_rng(0).normal(size=(30, 24, 24))
+    with pytest.warns(VideoWarning, match="pure noise"):
+        quick_fit(noise, 2)
+    with pytest.raises(InputError, match="True or False"):
+        quick_fit(noise, 2, correct="no")
