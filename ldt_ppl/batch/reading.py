@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+import ldt_ppl
 from ldt_ppl.checks import real_array
 from ldt_ppl.errors import MissingFileError
 from ldt_ppl.files.pixels import shrink
@@ -32,6 +33,7 @@ class Reading:
     fps: float | None = None
     drop_repeats: bool = False
     select: Mapping[str, int] | None = None
+    stabilize: bool = False
     mask: Any = None
 
     def __post_init__(self) -> None:
@@ -61,4 +63,4 @@ class Reading:
             mask = read_mask(mask, source, shape)
         elif mask is not None and mask.shape == source != shape:
             mask = shrink(mask, shape) > 0
-        return video, mask
+        return ldt_ppl.stabilize(video) if self.stabilize else video, mask

@@ -37,6 +37,7 @@ def segment_many(
     fps: float | None = None,
     drop_repeats: bool = False,
     select: Mapping[str, int] | None = None,
+    stabilize: bool = False,
     mask: Any = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -54,6 +55,7 @@ def segment_many(
         force: fit every clip again, and overwrite its results.
         frames, max_side, color, fps, drop_repeats, select: as in `read_video`, but the first two
             are bounded by default.
+        stabilize: pass each clip through `stabilize` first.
         mask: an image file, white where a region is left out, or an array, True there. It has the
             size of the source or of the shrunk video.
         options: other keywords of `fit`. Every clip gets the same `init` and `random_seed`; a
@@ -65,7 +67,7 @@ def segment_many(
     generator(options.get("random_seed"))
     if not isinstance(fixed := options.get("fixed"), str | None):
         options["fixed"] = list(fixed)  # an iterator would serve only one clip
-    reading = Reading(frames, max_side, color, fps, drop_repeats, select, mask)
+    reading = Reading(frames, max_side, color, fps, drop_repeats, select, stabilize, mask)
     return run_batch(videos, Segmenting(n_layers, reading, options), Path(out), executor, force)
 
 

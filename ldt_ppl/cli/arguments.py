@@ -84,11 +84,12 @@ def add_reading(add: Add) -> None:
     add("--max-side", type=whole(1), metavar="PX", help="shrink to this size (default: 256)")
     add("--color", action="store_true", help="fit the colours, not only the brightness")
     add("--drop-repeats", action="store_true", help="drop frames that repeat the one before")
+    add("--stabilize", action="store_true", help="remove camera shake first")
     add("--mask", type=Path, metavar="IMAGE", help="white where a region is to be left out")
 
 
 def reading(args: Namespace) -> "Reading":
     from ldt_ppl.batch.reading import Reading
 
-    names = "frames", "max_side", "color", "fps", "drop_repeats", "mask"
+    names = "frames", "max_side", "color", "fps", "drop_repeats", "stabilize", "mask"
     return Reading(select=selection(args), **given(args, *names))

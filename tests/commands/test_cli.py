@@ -155,6 +155,16 @@ def test_clips_of_one_scene_get_one_fit(run):
     assert (fit.model, fit.params.state_dim) == ("local", 0)
 
 
+def test_stabilize_reaches_the_fit(run):
+    video = RINGS["video"].values.copy()
+    video[1::2] = np.roll(video[1::2], 1, axis=2)
+    np.save("shaky.npy", video)
+    assert run("segment shaky.npy --layers 2 --max-iter 1 --out out --stabilize")[0] == 0
+    fitted = ldt.load("out/fit.nc").video
+    np.testing.assert_array_equal(fitted, ldt.stabilize(video))
+    assert fitted.dtype != video.dtype
+
+
 def test_a_folder_that_another_run_is_writing_is_refused(run, tmp_path):
     with claiming(tmp_path / "out", [], force=False):
         code, out, err = run("segment clip.mp4 --layers 2 --out out --force")
