@@ -26,6 +26,7 @@ def add_arguments(add: Add) -> None:
     add("--inference", choices=["gibbs", "variational"], help="default: gibbs")
     add("--state-dim", type=whole(0, "auto"), metavar="N", help="of each layer's state, or auto")
     add("--max-iter", type=whole(0), metavar="N", help="the most EM iterations to run")
+    add("--no-correct", action="store_true", help="leave bars, flashes and flicker as they are")
     add("--init", type=Path, metavar="FIT.nc", help="continue from this fit")
     many.add_workers(add)
 
@@ -39,6 +40,8 @@ def run(args: Namespace) -> int:
         raise InputError("--parts follow on without a break, and --clips need not. Give one.")
     several = len(sources(args)) > 1 and not args.clips
     options = given(args, "model", "inference", "state_dim", "max_iter")
+    if args.no_correct:
+        options["correct"] = False
     if args.init:
         if several:
             raise InputError("--init continues the fit of one video. Pass only that video.")

@@ -165,6 +165,14 @@ def test_stabilize_reaches_the_fit(run):
     assert fitted.dtype != video.dtype
 
 
+def test_no_correct_reaches_the_fit(run):
+    np.save("blink.npy", RINGS["video"].values * (np.arange(30) != 8)[:, None, None])
+    line = "segment blink.npy --layers 2 --max-iter 1 --out"
+    assert run(f"{line} usual")[0] == run(f"{line} other --no-correct")[0] == 0
+    assert ldt.load("usual/fit.nc").corrections["dropped"][8]
+    assert ldt.load("other/fit.nc").corrections is None
+
+
 def test_a_folder_that_another_run_is_writing_is_refused(run, tmp_path):
     with claiming(tmp_path / "out", [], force=False):
         code, out, err = run("segment clip.mp4 --layers 2 --out out --force")
