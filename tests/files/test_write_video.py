@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -6,7 +8,7 @@ from file_samples import assert_same, distance, noise, waves
 from ldt_ppl.errors import InputError, OutputError
 from ldt_ppl.files import write
 from ldt_ppl.files.read import read_video
-from ldt_ppl.files.write import check_video_path, write_video
+from ldt_ppl.files.write import check_video_path, write_frames, write_video
 
 BYTES = (0, 255)
 both_formats = pytest.mark.parametrize("name", ["out.mp4", "out.gif"])
@@ -116,3 +118,20 @@ def test_a_gif_keeps_a_small_vivid_spot(tmp_path):
     source[:, 5, 5] = 255, 140, 0
     write_video(source, tmp_path / "out.gif", value_range=BYTES)
     assert distance(read_video(tmp_path / "out.gif", color=True)[:, 5, 5], source[:, 5, 5]) < 5
+
+
+def test_a_stream_of_frames_is_padded_and_not_kept(tmp_path):
+    source, alive = waves(40, shape=(31, 47), color=True), []
+
+    def frames():
+        for frame in map(np.copy, source):
+            alive.append(weakref.ref(frame))
+            assert sum(ref() is not None for ref in alive) <= 3
+            yield frame
+
+    write_frames(frames(), tmp_path / "out.mp4", 10)
+    video = read_video(tmp_path / "out.mp4", color=True)
+    assert video.shape == (40, 32, 48, 3)
+    assert distance(video[:, :31, :47], source) < 5
+    with pytest.raises(InputError, match="no frames"):
+        write_frames(iter([]), tmp_path / "none.mp4")
