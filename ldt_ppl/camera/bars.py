@@ -30,9 +30,10 @@ def find_bars(summary: Summary) -> np.ndarray:
     for axis in (0, 1):
         mean, sd, lines = (x.swapaxes(0, axis) for x in (summary.mean, summary.sd, bars))
         bands = [_band(mean[::way], sd[::way], summary.span) for way in (1, -1)]
+        if not any(band and band.edge > WHOLE for band in bands):
+            continue
         for way, band in zip((1, -1), bands, strict=True):
-            clear = band and band.edge > (0.5 if all(bands) else WHOLE)
-            if band and clear and _is_black(band, mean[::way][band.width :], summary.span):
+            if band and _is_black(band, mean[::way][band.width :], summary.span):
                 lines[::way][: band.width] = True
         if bands[0] and bands[1] and _match(bands[0], bands[1], summary.span):
             coloured.append((lines, bands[0].width, bands[1].width))
@@ -62,6 +63,8 @@ def _band(mean: np.ndarray, sd: np.ndarray, span: float) -> Band | None:
     width += int(np.argmax(usual[width:] >= min(0.1 * usual.max(), NOISE * span)))
     if usual[max(width - 3, 0) : width].min() > 0.3 * usual[width : width + 2].max():
         return None
+    if np.sum(differs[:width] > 0.25) > ECHOES + width / 4:  # a scene at night, with its lights
+        return None
     band = Band(edge + width, colour, float(np.fmax.reduce(differs[width : width + 3])))
     return band if quantile(differs[:width], 0.25) < 0.25 else None
 
@@ -74,5 +77,4 @@ def _is_black(band: Band, rest: np.ndarray, span: float) -> bool:
 
 def _match(first: Band, second: Band, span: float) -> bool:
     alike = np.abs(first.colour - second.colour).max() <= APART * span
-    whole = max(first.edge, second.edge) > WHOLE
-    return bool(alike and whole and abs(first.width - second.width) <= 2 + 0.1 * first.width)
+    return bool(alike and abs(first.width - second.width) <= 2 + 0.1 * first.width)

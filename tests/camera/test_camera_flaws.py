@@ -61,6 +61,7 @@ SOUND = {
     "large sign": lambda: blinking(scene(), np.s_[10:50, 20:60]),
     "small sign in a corner": lambda: blinking(scene(), np.s_[2:10, 2:20]),
     "sign at night": lambda: blinking(0 * NOISE, np.s_[20:40, 20:60]),
+    "lights at night": lambda: np.pad(scene(), ((0, 0), (20, 20), (20, 20))),
     "sign on a flat wall": lambda: blinking(100 + NOISE, np.s_[10:50, 15:65]),
     "burnt-out sky": lambda: painted(np.s_[:20, :], 255),
     "flat wall": lambda: painted(np.s_[:, :20], 90, 0.5),
