@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from ldt_ppl.kernels import aldt_paths, collapsed, layered
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.runtime import threads
+from ldt_ppl.runtime import hooks, threads
 
 
 def blas_threads():
@@ -39,6 +39,7 @@ def everything(case):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_results_do_not_depend_on_the_number_of_threads(channels, monkeypatch):
     monkeypatch.setattr(threads, "BLOCKS_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "_cores", lambda: 3)
     case = Case("mixed", channels, frames=8, shape=(4, 3000 // channels))
     results = []
     for count in (1, 3):
@@ -48,7 +49,8 @@ def test_results_do_not_depend_on_the_number_of_threads(channels, monkeypatch):
         np.testing.assert_array_equal(one, several)
 
 
-def test_blocks_come_back_in_order_and_no_thread_is_left():
+def test_blocks_come_back_in_order_and_no_thread_is_left(monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda: 2)
     before = threading.active_count()
     with threadpool_limits(2, "blas"):
         limits = blas_threads()
@@ -66,3 +68,21 @@ def test_an_error_in_a_block_gives_blas_its_threads_back():
         with pytest.raises(ZeroDivisionError):
             threads.for_blocks(lambda part: 1 / (part.start - 40), 99, 2)
         assert blas_threads() == limits
+
+
+def test_tasks_share_the_budget_and_keep_their_warnings(monkeypatch):
+    def task(name):
+        hooks.warn(name, UserWarning)
+        with threads.serial_blas() as own:
+            return own
+
+    monkeypatch.setattr(threads, "_cores", lambda: 8)
+    with threadpool_limits(4, "blas"), threads.serial_blas() as budget, hooks.collecting() as notes:
+        assert list(threads.map_tasks(task, "ab")) == [max(budget // 2, 1)] * 2
+    assert sorted(notes) == ["a", "b"]
+
+
+def test_a_quota_caps_the_threads(monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda: 1)
+    with threadpool_limits(2, "blas"), threads.serial_blas() as budget:
+        assert budget == 1
