@@ -11,10 +11,16 @@ from .fitting.fitted import Fit as Fit
 from .fitting.fitted import load as load
 from .graphs import FFBS as FFBS
 from .graphs import MRF as MRF
+from .graphs import Conjugate as Conjugate
+from .graphs import ConjugateInverseGamma as ConjugateInverseGamma
+from .graphs import ConjugateInverseWishart as ConjugateInverseWishart
+from .graphs import ConjugateNormal as ConjugateNormal
 from .graphs import PixelLoadings as PixelLoadings
+from .graphs import PixelMeans as PixelMeans
 from .graphs import PixelScales as PixelScales
 from .graphs import PixelStates as PixelStates
 from .graphs import Potts as Potts
+from .graphs import StableTransition as StableTransition
 from .graphs import StatePaths as StatePaths
 from .graphs.aldt_graph import MarginalVideo as MarginalVideo
 from .graphs.aldt_graph import aldt_model as aldt_model

@@ -36,10 +36,14 @@ def field_of(
     return potts.make_field(weights, edges, Lattice(np.broadcast_to(mask == 0, shape)))
 
 
-def require_constants(*inputs: Tensor) -> None:
-    """Refuse weights or a coupling that depend on a random variable, or on its value."""
+def is_random(*inputs: Tensor) -> bool:
+    """Whether any of them depends on a random variable, or on its value."""
     random = any(v.owner and isinstance(v.owner.op, RandomVariable) for v in ancestors(inputs))
-    if random or list(explicit_graph_inputs(inputs)):
+    return random or bool(list(explicit_graph_inputs(inputs)))
+
+
+def require_constants(*inputs: Tensor) -> None:
+    if is_random(*inputs):
         raise UnsupportedModelError(
             "The coupling or the weights of a Potts variable are random. Its normaliser depends on "
             "them and is intractable, so the posterior would be wrong. Make them constants; "

@@ -3,10 +3,32 @@ that PyMC knows our steps before any graph can exist."""
 
 from ldt_ppl.distributions.labels import Potts
 from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
+from ldt_ppl.distributions.priors import (
+    ConjugateInverseGamma,
+    ConjugateInverseWishart,
+    ConjugateNormal,
+    PixelMeans,
+    StableTransition,
+)
 from ldt_ppl.distributions.states import PixelStates, StatePaths
 from ldt_ppl.runtime.hooks import join_pymc
+from ldt_ppl.steps.conjugate import Conjugate
 from ldt_ppl.steps.methods import FFBS, MRF, GapSweep
 
-__all__ = ["FFBS", "MRF", "PixelLoadings", "PixelScales", "PixelStates", "Potts", "StatePaths"]
+__all__ = [
+    "FFBS",
+    "MRF",
+    "Conjugate",
+    "ConjugateInverseGamma",
+    "ConjugateInverseWishart",
+    "ConjugateNormal",
+    "PixelMeans",
+    "StableTransition",
+    "PixelLoadings",
+    "PixelScales",
+    "PixelStates",
+    "Potts",
+    "StatePaths",
+]
 
-join_pymc([FFBS, MRF, GapSweep])
+join_pymc([FFBS, MRF, GapSweep, Conjugate])

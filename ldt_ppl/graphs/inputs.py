@@ -65,7 +65,7 @@ class Inputs:
             for dim, length in zip(dims[name], value.shape, strict=True):
                 if dim not in pm.modelcontext(None).dim_lengths:
                     pm.modelcontext(None).add_coord(dim, length=length)
-            make = parameter if parameter and name in estimated else self.constant
+            make = parameter if parameter and name in (*estimated, "pixel_mean") else self.constant
             self.data[name] = make(name, value, dims[name])
         self.clip = self.data.get("clip")
         self.dynamics = [self.data.get(name) for name in DYNAMICS]
@@ -99,7 +99,13 @@ def declaration(model: Model) -> Declare:
 
 
 def build(
-    model: Model, declare: Declare, video: Any, params: Params, prior: LabelPrior | None, mask: Any
+    model: Model,
+    declare: Declare,
+    video: Any,
+    params: Params,
+    prior: LabelPrior | None,
+    mask: Any,
+    parameter: Parameter | None = None,
 ) -> pm.Model:
     """The graph of a caller's video and parameters, once they are checked."""
     array = video_array(video)
@@ -114,9 +120,8 @@ def build(
         clip_edges(video)
     )
     with in_float64(), pm.Model(model=None) as graph:
-        declare(
-            Inputs(footage, model.theta.of(vars(params)), LabelPrior() if prior is None else prior)
-        )
+        prior = LabelPrior() if prior is None else prior
+        declare(Inputs(footage, model.theta.of(vars(params)), prior, parameter))
     return graph
 
 
@@ -129,8 +134,9 @@ def for_em(model: Model, problem: Problem, theta: Theta) -> pm.Model:
         series.edges
     )
     with in_float64(), pm.Model(model=None) as graph:
-        given = Inputs(
-            footage, theta, problem.prior, lambda name, _, dims: pm.Flat(name, dims=dims)
-        )
-        declaration(model)(given)
+        declaration(model)(Inputs(footage, theta, problem.prior, _with_point))
     return graph
+
+
+def _with_point(name: str, value: np.ndarray, dims: tuple[str, ...]) -> Tensor:
+    return Inputs.constant(name, value, dims) if name == "pixel_mean" else pm.Flat(name, dims=dims)

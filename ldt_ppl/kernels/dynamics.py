@@ -145,13 +145,13 @@ def simulate(dynamics: Dynamics, noise: np.ndarray, edges: np.ndarray | None = N
     return x
 
 
-def _step_scatter(sums: PathSums, transition: np.ndarray) -> np.ndarray:
+def step_scatter(sums: PathSums, transition: np.ndarray) -> np.ndarray:
     mixed = transition @ sums.cross.mT
     carried = transition @ sums.before @ transition.mT
     return sums.after - mixed - mixed.mT + carried
 
 
-def _first_scatter(sums: PathSums, mean: np.ndarray) -> np.ndarray:
+def first_scatter(sums: PathSums, mean: np.ndarray) -> np.ndarray:
     mixed = outer(sums.first, mean)
     centre = sums.paths[:, None, None] * outer(mean, mean)
     return sums.first_outer - mixed - mixed.mT + centre
@@ -162,8 +162,8 @@ def log_density(dynamics: Dynamics, sums: PathSums) -> float:
     p = dynamics.precisions
     n = dynamics.transition.shape[-1]
     total = (
-        np.vdot(p.state, _step_scatter(sums, dynamics.transition))
-        + np.vdot(p.initial, _first_scatter(sums, dynamics.initial_mean))
+        np.vdot(p.state, step_scatter(sums, dynamics.transition))
+        + np.vdot(p.initial, first_scatter(sums, dynamics.initial_mean))
         + sums.steps @ (p.state_log_det + n * np.log(2 * np.pi))
         + sums.paths @ (p.initial_log_det + n * np.log(2 * np.pi))
     )
@@ -194,12 +194,12 @@ def maximize(
         before = floored(sums.before, UNNEEDED * floors[0] * sums.steps)
         a = sums.cross @ np.linalg.pinv(before, rtol=1e-13, hermitian=True)
     if "state_cov" not in fixed:
-        q = floored(_step_scatter(sums, a) / sums.steps[:, None, None], floors[0])
+        q = floored(step_scatter(sums, a) / sums.steps[:, None, None], floors[0])
     if "initial_mean" not in fixed:
         mu = sums.first / sums.paths[:, None]
     if "initial_cov" not in fixed:
         floor = np.clip(np.linalg.eigvalsh(s)[:, 0], *floors)
-        s = floored(_first_scatter(sums, mu) / sums.paths[:, None, None], floor)
+        s = floored(first_scatter(sums, mu) / sums.paths[:, None, None], floor)
     new = Dynamics(*(array.copy() for array in old.arrays()))
     for array, update in zip(new.arrays(), (a, q, mu, s), strict=True):
         array[occupied] = update

@@ -12,6 +12,8 @@ from ldt_ppl.models import ldt
 from ldt_ppl.models.base import Follow, Model, Rng, Update, nothing_follows
 from ldt_ppl.models.predictor import Fitted, Moments, Predictor, Values, starting_at
 from ldt_ppl.models.state import Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.sweeps.aldt import ALDTSweep
+from ldt_ppl.models.sweeps.base import Sweep
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.series import Series
 
@@ -36,6 +38,9 @@ class ALDT(Model):
     ) -> tuple[np.ndarray, Follow]:
         table = memo("table", (series, theta), lambda: aldt_paths.table(series, *_unpacked(theta)))
         return table, nothing_follows
+
+    def sweep(self) -> type[Sweep]:
+        return ALDTSweep
 
     def path_log_prior(self, theta: Theta, paths: Paths, edges: np.ndarray) -> float:
         return 0.0

@@ -7,12 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from ldt_ppl.errors import UnsupportedModelError
 from ldt_ppl.kernels import dynamics, predict, spectrum
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.linalg import mean_outer
 from ldt_ppl.labels import potts
 from ldt_ppl.models.predictor import Fitted, Predictor, Rng
 from ldt_ppl.models.state import FLOOR, INITIAL_FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.sweeps.base import Sweep
 from ldt_ppl.params import DYNAMICS
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.footage import Footage
@@ -103,6 +105,10 @@ class Model(ABC):
     def draw_gaps(self, series: Series, theta: Theta, point: Point, rng: Rng) -> Point:
         """New missing values, in a model that doesn't integrate them out."""
         return {}
+
+    def sweep(self) -> type[Sweep]:
+        """Its sweep for graphs in which the parameters have conjugate priors."""
+        raise UnsupportedModelError(f"The {self.name} model takes no conjugate priors. Use PyMC's.")
 
     def point(self, problem: Problem, state: State) -> Point:
         """Where a chain starts from `state`."""

@@ -19,6 +19,8 @@ from ldt_ppl.models.predictor import Fitted, Predictor
 from ldt_ppl.models.principal import least_squares, principal_paths
 from ldt_ppl.models.shared import PATHS, SharedPredictor, draw_paths, with_paths
 from ldt_ppl.models.state import ABSENT, FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.sweeps.base import Sweep
+from ldt_ppl.models.sweeps.shared import HierarchicalSweep
 from ldt_ppl.params import DYNAMICS
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.series import Series
@@ -100,6 +102,9 @@ class Hierarchical(Model):
         bases = basis.draw_bases(theta.dynamics, states, gram, sizes, rng, series.edges)
         turned = collapsed.by_layer(loadings, layers, np.linalg.inv(bases))
         return {"states": states @ bases.mT, "loadings": turned}
+
+    def sweep(self) -> type[Sweep]:
+        return HierarchicalSweep
 
     def point(self, problem: Problem, state: State) -> Point:
         """The first step draws the scales and loadings afresh."""

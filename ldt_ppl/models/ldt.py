@@ -13,6 +13,8 @@ from ldt_ppl.models.predictor import Fitted, Predictor
 from ldt_ppl.models.principal import least_squares, principal_paths
 from ldt_ppl.models.shared import PATHS, SharedPredictor, draw_paths, with_paths
 from ldt_ppl.models.state import FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.sweeps.base import Sweep
+from ldt_ppl.models.sweeps.shared import LDTSweep
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.series import Series
 
@@ -62,6 +64,9 @@ class LDT(Model):
         last: dict = memo("evidence", (series, theta), dict)
         evidence = _evidence(series, theta.loadings, point["labels"], last)
         return {"states": draw_paths(theta, evidence, series, rng)}
+
+    def sweep(self) -> type[Sweep]:
+        return LDTSweep
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
         pairs = [(point["labels"].ravel(), point["states"]) for point in draws]

@@ -23,6 +23,8 @@ from ldt_ppl.models.hierarchical import Hierarchical, mean_of
 from ldt_ppl.models.local_state import Filled, LocalState, LocalTheta
 from ldt_ppl.models.predictor import Fitted, Predictor
 from ldt_ppl.models.state import ABSENT, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.sweeps.base import Sweep
+from ldt_ppl.models.sweeps.local import LocalSweep
 from ldt_ppl.params import DYNAMICS
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.footage import Footage
@@ -136,6 +138,9 @@ class Local(_OnErrors):
         signal = _signal(labels, point["loadings"], point["states"])
         weights, noise = 1 / point["scales"].reshape(1, -1), rng.standard_normal(len(filled.gaps))
         return {"gaps": filled.swept(local, labels[None], weights, [signal], [noise]).gaps}
+
+    def sweep(self) -> type[Sweep]:
+        return LocalSweep
 
     def point(self, problem: Problem, state: State) -> Point:
         return super().point(problem, state) | {"gaps": _state(state).gaps}

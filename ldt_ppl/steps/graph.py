@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import pymc as pm
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.shape import Shape
 
 from ldt_ppl.distributions.base import Tensor, parameters_of
 from ldt_ppl.distributions.gaps import GapsRV
-from ldt_ppl.distributions.labels import PottsRV, require_constants
+from ldt_ppl.distributions.labels import PottsRV, is_random, require_constants
 from ldt_ppl.distributions.pixels import PixelLoadingsRV, PixelScalesRV
+from ldt_ppl.distributions.priors import PriorRV, StableTransitionRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.distributions.video import VideoRV
 from ldt_ppl.errors import UnsupportedModelError
@@ -37,6 +39,7 @@ class Texture:
     video: str  # the observed variable's name
     inputs: dict[str, Tensor]  # every parameter by name, and "frames", in terms of value variables
     free: dict[str, str]  # for each role that is ours to draw, its name in a point
+    priors: dict[str, PriorRV]  # by parameter. Their arguments are the inputs "PARAMETER.NAME"
 
 
 def lone_labels(model: pm.Model, variables: Sequence[Tensor]) -> dict[str, Tensor] | None:
@@ -62,21 +65,17 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     videos = [
         rv
         for rv in model.observed_RVs
-        if isinstance(rv.owner.op, VideoRV) and set(variables) <= set(parameters_of(rv).values())
+        if isinstance(rv.owner.op, VideoRV) and set(variables) <= _taken_by(model, rv)
     ]
     if not videos:
         raise UnsupportedModelError(
             f"No one observed video takes {names} directly. Pass them, unchanged, to a "
-            "video distribution, such as LayeredVideo, with observed=. With several "
-            "videos, give each its own steps; for draws without data, use pm.draw."
+            "video distribution, such as LayeredVideo, with observed=, or to its states. With "
+            "several videos, give each its own steps; for draws without data, use pm.draw."
         )
     video = videos[0]
     inputs = parameters_of(video)
-    ours = {
-        role: rv
-        for role, rv in inputs.items()
-        if rv in model.basic_RVs and isinstance(rv.owner.op, ROLES.get(role, ()))
-    }
+    ours = _members(model, video)
     free = {role: rv for role, rv in ours.items() if rv in model.free_RVs}
     if "labels" in ours:
         require_constants(*parameters_of(ours["labels"]).values())
@@ -88,14 +87,52 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
                     f"{rv.name!r} and {video.name!r} have different {name}. Pass both the same."
                 )
     kind = video.owner.op.model(inputs)
+    priors = _priors(inputs, variables)
+    free |= priors
     _check_block(
         model, [role for role in kind.with_labels if 0 not in inputs[role].type.shape], free
     )
     _check_children(model, [video, *ours.values()], free)
     inputs["frames"] = video
+    for role, rv in priors.items():
+        inputs |= {f"{role}.{name}": x for name, x in parameters_of(rv).items()}
     values = model.replace_rvs_by_values(list(inputs.values()))
     in_point = {role: model.rvs_to_values[rv].name for role, rv in free.items()}
-    return Texture(kind, str(video.name), dict(zip(inputs, values, strict=True)), in_point)
+    ops = {role: rv.owner.op for role, rv in priors.items()}
+    return Texture(kind, str(video.name), dict(zip(inputs, values, strict=True)), in_point, ops)
+
+
+def _members(model: pm.Model, video: Tensor) -> dict[str, Tensor]:
+    """The video's unknowns that have our distributions, by role."""
+    return {
+        role: rv
+        for role, rv in parameters_of(video).items()
+        if rv in model.basic_RVs and isinstance(rv.owner.op, ROLES.get(role, ()))
+    }
+
+
+def _taken_by(model: pm.Model, video: Tensor) -> set[Tensor]:
+    takers = [video, *_members(model, video).values()]
+    return {parent for rv in takers for parent in parameters_of(rv).values()}
+
+
+def _priors(inputs: dict[str, Tensor], variables: Sequence[Tensor]) -> dict[str, Tensor]:
+    """Those of the variables that have conjugate priors, by the parameter that each one is."""
+    found = {}
+    for rv in (rv for rv in variables if isinstance(rv.owner.op, PriorRV)):
+        roles, op = [role for role, x in inputs.items() if x is rv], rv.owner.op
+        if len(roles) != 1 or roles[0] not in op.roles:
+            raise UnsupportedModelError(
+                f"{rv.name!r} is passed as {' and '.join(roles)}, but a {op.name} is conjugate as "
+                f"one of {', '.join(op.roles)}. Use one of PyMC's own distributions for it."
+            )
+        if isinstance(op, StableTransitionRV) and is_random(*parameters_of(rv).values()):
+            raise UnsupportedModelError(
+                f"The mu or sigma of {rv.name!r} is random, and its normaliser is intractable. "
+                "Make them constants, or use ConjugateNormal."
+            )
+        found[roles[0]] = rv
+    return found
 
 
 def _check_block(model: pm.Model, block: list[str], free: dict[str, Tensor]) -> None:
@@ -119,7 +156,10 @@ def _check_children(model: pm.Model, members: list[Tensor], free: dict[str, Tens
             parents = child.owner.inputs if child in model.basic_RVs else [child]
         if child in model.observed_RVs:
             parents = [*parents, model.rvs_to_values[child]]
-        for parent in set(ancestors(parents, blockers=model.basic_RVs)) & set(free.values()):
+        shapes = [v for v in ancestors(parents) if v.owner and isinstance(v.owner.op, Shape)]
+        for parent in set(ancestors(parents, blockers=[*model.basic_RVs, *shapes])) & set(
+            free.values()
+        ):
             kind = "Potential" if child in model.potentials else "variable"
             raise UnsupportedModelError(
                 f"The {kind} {child.name!r} depends on {parent.name!r} in a way that the blocked "

@@ -1,6 +1,6 @@
 """The step methods. They read a point, call its model and return a new point."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -34,7 +34,8 @@ SETTLING_STEPS = 20
 class _GibbsStep[R: LabelReader](BlockedStep):
     default_tune_steps = 200
     _state_class = StepMethodState
-    _draws: ClassVar[tuple[type, ...]]
+    _draws: ClassVar[tuple[type, ...]]  # the variables that it claims
+    _takes: ClassVar[tuple[type, ...]] = ()  # others that it may be given
 
     def __init__(
         self,
@@ -52,8 +53,9 @@ class _GibbsStep[R: LabelReader](BlockedStep):
         )
         self.var_names = [str(value.name) for value in self.vars]
         variables = [model.values_to_rvs[value] for value in self.vars]
-        if not variables or not all(isinstance(rv.owner.op, self._draws) for rv in variables):
-            kinds = ", ".join(kind.__name__.removesuffix("RV") for kind in self._draws)
+        allowed = self._draws + self._takes
+        if not variables or not all(isinstance(rv.owner.op, allowed) for rv in variables):
+            kinds = ", ".join(kind.__name__.removesuffix("RV") for kind in allowed)
             raise UnsupportedModelError(
                 f"{type(self).__name__} was given {self.var_names}. It draws only {kinds}."
             )
@@ -79,7 +81,7 @@ class _GibbsStep[R: LabelReader](BlockedStep):
 
     def step(self, point: Point) -> tuple[Point, list[Stats]]:
         if not self._checked:
-            self._reader.check(point)
+            self._check(point)
             self._checked = True
         with holding_interrupts(), serial_blas():
             drawn, stats = self._draw(point)
@@ -90,6 +92,9 @@ class _GibbsStep[R: LabelReader](BlockedStep):
             if role in drawn
         }
         return point | new, [stats]
+
+    def _check(self, point: Point) -> None:
+        self._reader.check(point)
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
         raise NotImplementedError
@@ -128,7 +133,38 @@ class _MRFState(StepMethodState):
     _held: int
 
 
-class MRF(_GibbsStep[LabelReader]):
+class LabelStep[R: LabelReader](_GibbsStep[R]):
+    """A step that moves the labels. It describes each draw of them if they are its own."""
+
+    _state_class = _MRFState
+
+    def __init__(self, vars: Any, sweeps: Sequence[Callable], **kwargs: Any) -> None:
+        super().__init__(vars, **kwargs)
+        self._sweeps, self._held = sweeps, 0
+        own = self._reader.free.get("labels") in self.var_names
+        stats = stat_dtypes(len(self._reader.inputs["weights"]({}))) if own else {}
+        self.stats_dtypes = [stats]
+        self.stats_dtypes_shapes = {name: (dtype, ()) for name, dtype in stats.items()}
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self._held = min(tune // 4, SETTLING_STEPS)
+
+    def _relabel(
+        self, point: Point, table: np.ndarray, log_prior: float
+    ) -> tuple[np.ndarray, Stats]:
+        labels = before = self._reader.labels(point).ravel()
+        if "labels" not in self._reader.free:
+            return labels, {}
+        field = self._reader.field(point)
+        for sweep in () if self._held else self._sweeps:
+            labels = sweep(field, table, labels, self.rng)
+        self._held = max(self._held - 1, 0)
+        own = self.stats_dtypes_shapes
+        return labels, draw_stats(field, table, labels, before, log_prior) if own else {}
+
+
+class MRF(LabelStep[LabelReader]):
     """Draws the `Potts` labels, pixel by pixel, given their neighbours: (11)-(14) and (53).
 
     `PixelScales` and `PixelLoadings`, or `PixelStates`, belong to the same block. They are
@@ -145,12 +181,10 @@ class MRF(_GibbsStep[LabelReader]):
 
     name = "mrf"
     _draws = (PottsRV, PixelScalesRV, PixelLoadingsRV, PixelStatesRV)
-    _state_class = _MRFState
 
     def __init__(self, vars: Any = None, *, label_update: str = "site", **kwargs: Any) -> None:
-        super().__init__(vars, **kwargs)
-        self._sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
-        self._held = 0
+        sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
+        super().__init__(vars, sweeps, **kwargs)
         free = self._reader.free
         block = [free[role] for role in ("labels", *self._reader.with_labels) if role in free]
         if set(block) != set(self.var_names):
@@ -158,23 +192,8 @@ class MRF(_GibbsStep[LabelReader]):
                 f"{block} are valid only as one block, but MRF was given {self.var_names}. "
                 "Give it all of them, or let pm.sample assign the steps."
             )
-        stats = stat_dtypes(len(self._reader.inputs["weights"]({}))) if "labels" in free else {}
-        self.stats_dtypes = [stats]
-        self.stats_dtypes_shapes = {name: (dtype, ()) for name, dtype in stats.items()}
-
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        super().setup_chain(rng, tune, draws)
-        self._held = min(tune // 4, SETTLING_STEPS)
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
-        read = self._reader
-        table, follow, log_prior = read.table(point, self._memo)
-        labels = before = read.labels(point).ravel()
-        if "labels" not in read.free:
-            return follow(labels, self.rng), {}
-        field = read.field(point)
-        for sweep in () if self._held else self._sweeps:
-            labels = sweep(field, table, labels, self.rng)
-        self._held = max(self._held - 1, 0)
-        stats = draw_stats(field, table, labels, before, log_prior)
+        table, follow, log_prior = self._reader.table(point, self._memo)
+        labels, stats = self._relabel(point, table, log_prior)
         return {"labels": labels, **follow(labels, self.rng)}, stats

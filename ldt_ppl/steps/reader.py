@@ -2,6 +2,7 @@
 changes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,19 @@ class Reader(LabelReader):
             texture.free,
             texture.model.with_labels,
         )
+        self._priors = texture.priors
+        if "pixel_mean" in texture.priors:  # the series then stay, and the means are offsets
+            self.inputs["pixel_mean"] = self.inputs["pixel_mean.center"]
         known = self.inputs.keys() - {"pixel_mean", *self.model.latents}
         self._parameters = [name for name in (*self.model.theta.dims, "dof") if name in known]
+
+    def priors(self, point: Point) -> dict[str, Any]:
+        """The conjugate priors in the kernels' form, by parameter."""
+        found = {}
+        for role, op in self._priors.items():
+            make = partial(op.prior, point[self.free[role]].shape)
+            found[role] = self._derived(role, point, [f"{role}.{x}" for x in op.parameters], make)
+        return found
 
     def latents(self, point: Point) -> Point:
         roles = self.model.latents.keys() - {"labels"}
@@ -104,11 +116,13 @@ class Reader(LabelReader):
         return others | {"labels": self.labels(point)}
 
     def table(self, point: Point, memo: Memo) -> tuple[np.ndarray, Follow, float]:
-        series, theta, latents = self.series(point), self.theta(point), self.latents(point)
-        log_prior = 0.0
-        if "states" in latents and "transition" in self.inputs:
-            log_prior = self.model.path_log_prior(theta, Paths(latents["states"]), series.edges)
-        return *self.model.label_table(series, theta, latents, memo), log_prior
+        given = self.series(point), self.theta(point), self.latents(point)
+        return *self.model.label_table(*given, memo), self.path_log_prior(*given)
+
+    def path_log_prior(self, series: Series, theta: Theta, latents: Point) -> float:
+        if "states" not in latents or "transition" not in self.inputs:
+            return 0.0
+        return self.model.path_log_prior(theta, Paths(latents["states"]), series.edges)
 
     def theta(self, point: Point) -> Theta:
         names, make = self._parameters, self.model.theta.of

@@ -1,0 +1,82 @@
+"""`pm.sample` on a fit's graph with priors."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.ndarray import NDArray
+
+from ldt_ppl.bayes.graph import Priors, graph_and_start
+from ldt_ppl.checks import Seed, generator, one_of, whole_number, yes_or_no
+from ldt_ppl.params import DIMS
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.steps.conjugate import Conjugate
+
+LARGE = ("loadings", "scales", "pixel_mean", "gaps")
+
+
+class _Trace(NDArray):
+    """Brings its own function, which PyMC would spend seconds on compiling."""
+
+    def __copy__(self) -> NDArray:  # one for each chain
+        shapes = {"var_shapes": self.var_shapes, "var_dtypes": self.var_dtypes}
+        return NDArray(model=self.model, vars=self.vars, fn=self.fn, **shapes)
+
+
+def _trace(graph: pm.Model, names: list[str]) -> _Trace:
+    kept = graph.replace_rvs_by_values([graph[name] for name in names])
+    for variable, name in zip(kept, names, strict=True):
+        variable.name = name
+    options = {"point_fn": False, "on_unused_input": "ignore", "mode": "FAST_COMPILE"}
+    record = graph.compile_fn(kept, inputs=graph.value_vars, **options)  # type: ignore[call-overload]
+    return _Trace(model=graph, vars=kept, fn=record)
+
+
+def sample(
+    fit: Result,
+    draws: int = 500,
+    *,
+    tune: int = 200,
+    chains: int = 4,
+    priors: Priors | None = None,
+    fixed: Iterable[str] = (),
+    keep: Iterable[str] | bool = (),
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> xr.DataTree:
+    """See `Fit.sample`."""
+    draws, tune = whole_number(draws, "draws"), whole_number(tune, "tune", 0)
+    chains, rng = whole_number(chains, "chains"), generator(random_seed)
+    graph, start = graph_and_start(fit, priors, fixed)
+    names = [str(variable.name) for variable in graph.unobserved_RVs]
+    large = [name for name in names if name in LARGE]
+    progressbar = yes_or_no(progressbar, "progressbar")
+    if isinstance(keep, bool):
+        keep = large if keep else ()
+    kept = {one_of(x, "A name in keep", large) for x in ([keep] if isinstance(keep, str) else keep)}
+    trace = _trace(graph, [name for name in names if name not in large or name in kept])
+    size = sum(np.prod(x) * trace.var_dtypes[name].itemsize for name, x in trace.var_shapes.items())
+    require_memory(2.0 * size * chains * (tune + draws), "This trace", "Take or keep fewer draws.")
+    free = {rv.name for rv in graph.free_RVs}
+    starts = [{k: x for k, x in start.dispersed(rng).items() if k in free} for _ in range(chains)]
+    idata = pm.sample(
+        draws,
+        tune=tune,
+        chains=chains,
+        model=graph,
+        step=Conjugate(Conjugate.everything(graph), model=graph),
+        initvals=starts,
+        trace=trace,
+        random_seed=rng,
+        **{"quiet": not progressbar, "compute_convergence_checks": False} | options,
+    )
+    attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
+    idata["posterior"].attrs |= fit.video.attrs | attrs
+    constants = idata["constant_data"].to_dataset()
+    small = [name for name in DIMS if name in constants and name not in LARGE]
+    idata["constant_data"] = xr.DataTree(constants[small])
+    return idata.drop_nodes("observed_data")

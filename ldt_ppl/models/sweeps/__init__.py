@@ -1,0 +1,1 @@
+"""For each model, a sweep of the sampler in which the parameters are unknown too."""

@@ -1,0 +1,164 @@
+"""Geweke's test of the Conjugate step, with every parameter random. The independent draws come from
+SciPy. The means have a flat prior, so they wander, and only differences from them are compared."""
+
+from functools import cache
+
+import numpy as np
+import pymc as pm
+import pytest
+from cases import exact_posterior
+from scipy import stats
+
+import ldt_ppl as ldt
+
+CLIP, FRAME, N, DOF = np.array([0, 0, 0, 1]), (2, 3), 2, 5.0
+SWEEPS, BATCHES, LIMIT = 1200, 30, 4.5
+IMAGES, PROBS = exact_posterior(ldt.LabelPrior(0.3, [1.0, 1.5]), lambda z: 0.0)
+MIX = np.array([[1.0, 0.0], [-0.6, 1.0]])
+
+
+def frame_of(model):
+    return (*FRAME, 2) if model in ("local", "aldt") else FRAME
+
+
+def seen_of(model):
+    seen = np.ones((len(CLIP), *frame_of(model)), bool)
+    seen[1, 0, 1] = seen[2, 1, 0] = False
+    seen[:, 1, 2].T[-1 if seen.ndim == 4 else slice(0)] = False  # a channel that is never seen
+    return seen
+
+
+SEEN = np.moveaxis(seen_of("local"), 0, -1)
+HOLES = ~SEEN & SEEN.any(axis=-1, keepdims=True)
+
+
+def declare(model):
+    frame, square = frame_of(model), (2, N, N)
+    dynamics = [
+        ldt.StableTransition("transition", 0.5 * np.eye(N), 0.5, shape=square),
+        ldt.ConjugateInverseWishart("state_cov", 6, 3 * np.eye(N), shape=square),
+        ldt.ConjugateNormal("initial_mean", 0.3, 0.7, shape=(2, N)),
+        ldt.ConjugateInverseWishart("initial_cov", 5, 2 * np.eye(N), shape=square),
+    ]
+    r = ldt.ConjugateInverseGamma("noise_var", 3, 4, 0.8, shape=2)
+    z = ldt.Potts("labels", [1.0, 1.5], 0.3, shape=FRAME)
+    rest = {
+        "pixel_mean": ldt.PixelMeans("pixel_mean", 0.5, shape=frame),
+        "seen": seen_of(model),
+        "observed": pm.Data("frames", np.zeros((len(CLIP), *frame))),
+    }
+    if model == "aldt":
+        x = ldt.PixelStates("states", z, *dynamics, clip=CLIP, shape=(*FRAME, len(CLIP), N))
+    else:
+        x = ldt.StatePaths("states", *dynamics, clip=CLIP, shape=(2, len(CLIP), N))
+    if model == "fixed loadings":
+        return ldt.LayeredVideo("video", z, x, draw_prior("ldt", 0)["loadings"], r, **rest)
+    if model in ("ldt", "aldt"):
+        c = ldt.ConjugateNormal("loadings", 0, 0.7, shape=(2, *frame, N))
+        return ldt.LayeredVideo("video", z, x, c, r, **rest)
+    s = ldt.PixelScales("scales", DOF, shape=FRAME)
+    c = ldt.PixelLoadings("loadings", s, shape=(*frame, N))
+    if model == "hierarchical":
+        return ldt.HierarchicalVideo("video", z, x, c, s, r, **rest)
+    terms = ldt.ConjugateNormal("local_terms", 0.03, 0.15, shape=(2, 2, 40))
+    factors = {"opening_var": [[3, 2], [2, 1.5]], "channel_var": [[1, 0.5], [1, 2]]}
+    return ldt.LocalVideo(
+        "video", z, x, c, s, terms, r, color_mix=MIX, clip=CLIP, **factors, **rest
+    )
+
+
+def draw_prior(model, seed):
+    rng, frame = np.random.default_rng(seed), frame_of(model)
+    a, r = rng.normal(0.5 * np.eye(N), 0.5, (40, N, N)), 4 / rng.gamma(3, size=40)
+    point = {
+        "transition": a[np.abs(np.linalg.eigvals(a)).max(axis=1) < 1][:2],
+        "state_cov": stats.invwishart.rvs(6, 3 * np.eye(N), 2, rng),
+        "initial_mean": rng.normal(0.3, 0.7, (2, N)),
+        "initial_cov": stats.invwishart.rvs(5, 2 * np.eye(N), 2, rng),
+        "noise_var": r[r > 0.8][:2],
+        "labels": IMAGES[rng.choice(len(PROBS), p=PROBS)],
+        "pixel_mean": np.zeros(frame),
+    }
+    of, x = point["labels"] if model == "aldt" else np.arange(2), []
+    for begins in np.diff(CLIP, prepend=-1):
+        mean = point["initial_mean"][of] if begins else np.matvec(point["transition"][of], x[-1])
+        root = np.linalg.cholesky(point["initial_cov" if begins else "state_cov"])[of]
+        x.append(mean + np.matvec(root, rng.normal(size=mean.shape)))
+    point["states"] = np.stack(x, axis=-2)
+    if model in ("ldt", "aldt"):
+        point["loadings"] = rng.normal(0, 0.7, (2, *frame, N))
+    elif model != "fixed loadings":
+        point["scales"] = DOF / rng.chisquare(DOF, FRAME)
+        point["loadings"] = (np.sqrt(point["scales"]).T * rng.normal(size=(*frame, N)).T).T
+    if model == "local":
+        point["local_terms"] = rng.normal(0.03, 0.15, (2, 2, 40))
+    return point
+
+
+def features(model, point, video):
+    """Bounded or logarithmic, since the tails are heavy."""
+    d = np.where(seen_of(model), video - point["pixel_mean"], 0)
+    if "video_gaps" in point:
+        np.moveaxis(d, 0, -1)[HOLES] = point["video_gaps"]
+    d = d.reshape(len(CLIP), *FRAME, -1)
+    z, x, a = point["labels"], point["states"], point["transition"]
+    log_r, log_d = np.log(point["noise_var"]), np.log(np.mean(d**2, axis=(0, 3)))
+    parts = [z.mean(), a, a**2, log_r, log_r**2, point["initial_mean"], log_d.mean()]
+    parts += [np.linalg.slogdet(point[name])[1] for name in ("state_cov", "initial_cov")]
+    parts += [np.tanh(point["state_cov"]), np.mean(log_d * log_r[z])]
+    parts += [np.tanh(v).reshape(-1, N).mean(axis=0) for v in (x, x**2, x.mean(axis=-2) ** 2)]
+    level = d.mean(axis=0)
+    parts += [np.tanh(v).mean(axis=(0, 1)) for v in (level**2, level[:, 1:] * level[:, :-1])]
+    if "loadings" in point:
+        c = point["loadings"]
+        parts += [np.tanh(c**2).reshape(-1, N).mean(axis=0), np.tanh(c.prod(axis=-1)).mean()]
+        c = (c if "scales" in point else c[z, *np.indices(FRAME)]).reshape(*FRAME, -1, N)
+        signal = np.moveaxis(c @ (x if x.ndim == 4 else x[z]).mT, -1, 0)
+        errors = (d - signal) / np.sqrt(point.get("scales", 1) * point["noise_var"][z])[..., None]
+        parts += [np.tanh(errors**2).mean(), np.tanh(errors.mean(axis=0) ** 2).mean()]
+    if "scales" in point:
+        parts += [np.log(point["scales"]).mean(), np.mean(np.log(point["scales"]) * log_r[z])]
+    if "local_terms" in point:
+        left = point["local_terms"][z[:, 1:], 0, 0]  # the term of the pixel to the left
+        parts += [np.mean(point["local_terms"] ** 2), point["local_terms"].mean()]
+        parts += [np.mean(left * np.tanh(d[:, :, 1:, 0] * d[:, :, :-1, 0]))]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+@cache
+def prepared(model):
+    with pm.Model() as graph:
+        video = declare(model)
+    inputs = [rv for rv in graph.free_RVs if rv.name != "video_gaps"]
+    draw = pm.compile(inputs, video, random_seed=0, mode="FAST_COMPILE", on_unused_input="ignore")
+
+    def film(point):
+        video = draw(*(point[rv.name] for rv in inputs))
+        if model == "local":
+            point["video_gaps"] = np.moveaxis(video - point["pixel_mean"], 0, -1)[HOLES]
+        return video
+
+    points = (draw_prior(model, seed) for seed in range(SWEEPS))
+    return graph, film, [features(model, point, film(point)) for point in points]
+
+
+def largest_z_score(model, sweeps=SWEEPS):
+    graph, film, independent = prepared(model)
+    step, point = ldt.Conjugate(graph.free_RVs, model=graph), draw_prior(model, 0)
+    step.setup_chain(np.random.default_rng(1), tune=0, draws=sweeps)
+    chained = []
+    for _ in range(sweeps):
+        video = film(point)
+        graph["frames"].set_value(video)
+        point, _ = step.step(point)
+        chained.append(features(model, point, video))
+    means = [
+        np.reshape(x, (BATCHES, len(x) // BATCHES, -1)).mean(1) for x in (independent, chained)
+    ]
+    error = np.sqrt(sum(x.var(axis=0, ddof=1) for x in means) / BATCHES)
+    return np.max(np.abs(means[0].mean(axis=0) - means[1].mean(axis=0)) / error)
+
+
+@pytest.mark.parametrize("model", ["hierarchical", "ldt", "fixed loadings", "aldt", "local"])
+def test_the_sweep_keeps_the_joint_distribution(model):
+    assert largest_z_score(model) < LIMIT
