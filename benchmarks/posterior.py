@@ -1,9 +1,8 @@
 """How far the posterior can be trusted, and how the schemes compare.
 
-    python benchmarks/posterior.py calibration DIR    label_probs against the truth
     python benchmarks/posterior.py schemes DIR        all six pairs of model and scheme
-    python benchmarks/posterior.py missing DIR        a fifth of the values missing, in plain-*.npz
-    python benchmarks/posterior.py forecast DIR       how often 90% forecast intervals hold
+    python benchmarks/posterior.py clips              what several short clips gain
+    python benchmarks/posterior.py frequency          how often intervals of a frequency hold
     python benchmarks/posterior.py mixing             cluster against single-site updates
     python benchmarks/posterior.py summary            the cost of our summary
 
@@ -21,48 +20,20 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
-import xarray as xr
+from scipy.optimize import linear_sum_assignment
+from scipy.signal import lfilter
 
 import ldt_ppl as ldt
-from ldt_ppl.diagnostics import align, rand_index
 from ldt_ppl.errors import ConvergenceWarning
 
 QUIET = {"random_seed": 0, "progressbar": False}
 SAMPLE = {"random_seed": 0, "quiet": True, "compute_convergence_checks": False, "cores": 1}
 
 
-def cases(folder: Path, pattern: str = "*.npz") -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    for path in sorted(folder.glob(pattern)):
+def cases(folder: Path) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    for path in sorted(folder.glob("*.npz")):
         with np.load(path) as case:
             yield case["video"], case["labels"], int(case["labels"].max()) + 1
-
-
-def simulated(noise_sd: float) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    for seed in range(5):
-        scene = ldt.datasets.simulate(3, random_seed=seed)
-        noise = np.random.default_rng(seed).normal(0, noise_sd, scene["video"].shape)
-        yield scene["video"].values + noise, scene["labels"].values, 3
-
-
-def calibration(folder: Path) -> pd.DataFrame:
-    """Pixels by the probability of their likeliest label, and how often that label is right."""
-    sources = {
-        "simulated": simulated(0),
-        "simulated, noisier": simulated(2),
-        "files": cases(folder),
-    }
-    rows = []
-    for name, source in sources.items():
-        for video, truth, k in source:
-            fit = align(ldt.fit(video, k, **QUIET), truth)
-            stated, right = fit.label_probs.max("layer").values, fit.labels.values == truth
-            rows.append(
-                pd.DataFrame({"video": name, "stated": stated.ravel(), "right": right.ravel()})
-            )
-    pixels = pd.concat(rows, ignore_index=True)
-    groups = pixels.groupby(["video", pd.cut(pixels["stated"], [0, 0.9, 0.999, 1]).rename("bin")])
-    share = groups.size() / pixels.groupby("video").size()
-    return groups.mean().assign(share=share)
 
 
 def schemes(folder: Path) -> pd.DataFrame:
@@ -75,62 +46,41 @@ def schemes(folder: Path) -> pd.DataFrame:
     return pd.concat(tables).groupby(["model", "scheme"], sort=False).mean()
 
 
-def timed_fit(video: np.ndarray | xr.DataArray, n_layers: int) -> tuple[ldt.Fit, float]:
-    began = time.process_time()
-    return ldt.fit(video, n_layers, **QUIET), time.process_time() - began
-
-
-def missing(folder: Path) -> pd.DataFrame:
+def clips() -> pd.DataFrame:
+    """The mean error of A's eigenvalues, from five clips of one simulated scene, over 20 seeds."""
     rows = []
-    for seed, (video, truth, k) in enumerate(cases(folder, "plain-*.npz")):
-        lost = np.random.default_rng(seed).random(video.shape) < 0.2
-        holed = xr.DataArray(np.where(lost, np.nan, video), dims=("time", "row", "col"))
-        if not rows:  # compile before timing
-            ldt.fit(holed, k, **QUIET)
-        (whole, quick), (fit, slow) = timed_fit(video, k), timed_fit(holed, k)
-        filled = fit.reconstruct()
-        by_pixel = pd.DataFrame(holed.values.reshape(len(video), -1))
-        guesses = {
-            "reconstruct": filled["mean"].values,
-            "pixel's mean": np.nanmean(holed, axis=0),
-            "linear in time": by_pixel.interpolate(limit_direction="both").values.reshape(
-                video.shape
-            ),
+    for seed in range(20):
+        scene = ldt.datasets.simulate(2, shape=(32, 32), frames=500, random_seed=seed)
+        parts = [scene["video"][100 * i :][:n] for i, n in enumerate([12, 40, 18, 25, 32])]
+        videos = {
+            "joined": ldt.join_clips(parts),
+            "the longest": parts[1],
+            "as one clip": np.concatenate(parts),
         }
-        covered = (filled["lower"].values < video) & (video < filled["upper"].values)
-        rows.append(
-            {
-                "Rand index, complete": rand_index(whole.labels, truth),
-                "Rand index, with gaps": rand_index(fit.labels, truth),
-                **{
-                    f"RMSE, {name}": np.mean((x - video)[lost] ** 2) ** 0.5
-                    for name, x in guesses.items()
-                },
-                "within the 90% interval": covered[lost].mean(),
-                "time with gaps / complete": slow / quick,
-            }
-        )
-    return pd.DataFrame(rows).mean().to_frame("mean")
+        truth, row = np.linalg.eigvals(scene["transition"].values), {}
+        for name, video in videos.items():
+            fit = ldt.fit(video, 2, state_dim=4, init=scene["labels"], draws=1, **QUIET)
+            gaps = np.abs(np.linalg.eigvals(fit.params.transition)[:, None] - truth[..., None])
+            row[name] = np.mean([gap[linear_sum_assignment(gap)] for gap in gaps])
+        rows.append(row)
+    return pd.DataFrame(rows).agg(["mean", "sem"]).T
 
 
-def forecast(folder: Path, ahead: int = 10) -> pd.DataFrame:
-    """The share of the last frames' values inside the intervals of a fit to the earlier ones."""
-    long = (ldt.datasets.simulate(3, frames=200, state_dim=4, random_seed=s) for s in range(5))
-    sources = {
-        "simulated, T=200, n=4": [(scene["video"].values, 3, 4) for scene in long],
-        "files": [(video, k, None) for video, _, k in cases(folder, "plain-*.npz")],
-    }
-    rows = {}
-    for name, source in sources.items():
-        shares = []
-        for video, k, n in source:
-            found = ldt.fit(video[:-ahead], k, state_dim=n, **QUIET).forecast(ahead)
-            later = video[-ahead:]
-            shares.append(
-                np.mean((found["lower"].values < later) & (later < found["upper"].values))
-            )
-        rows[name] = np.mean(shares), min(shares), max(shares)
-    return pd.DataFrame(rows, ["mean", "lowest", "highest"]).T
+def frequency() -> pd.DataFrame:
+    """How often the 90% interval of `Fit.sample` holds the peak frequency of a damped rotation."""
+    rows = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        pole, frames = rng.uniform(0.9, 0.97) * np.exp(2j * np.pi * rng.uniform(0.08, 0.4)), 80
+        x = lfilter([1], [1, -pole], rng.normal(size=(300, 2)) @ [1, 1j])[-frames:]
+        signal = np.c_[x.real, x.imag] * np.sqrt(1 - abs(pole) ** 2) @ rng.normal(size=(2, 64))
+        video = (signal + rng.normal(size=signal.shape)).reshape(frames, 8, 8)
+        grid = np.linspace(0, 0.5, 50_001)
+        power = sum(np.abs(np.exp(2j * np.pi * grid) - p) ** -2 for p in (pole, pole.conjugate()))
+        draws = ldt.fit(video, 1, state_dim=2, **QUIET).sample(200, chains=2, **QUIET)
+        low, high = ldt.diagnostics.dynamics(draws)["peak_frequency"].quantile([0.05, 0.95]).values
+        rows.append((low < grid[power.argmax()] < high, high - low))
+    return pd.DataFrame(rows, columns=["held", "width, in cycles a frame"]).mean().to_frame("mean")
 
 
 def mixing() -> pd.DataFrame:
@@ -170,10 +120,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     studies = parser.add_subparsers(required=True)
-    for study in (calibration, schemes, missing, forecast, mixing, summary):
+    for study in (schemes, clips, frequency, mixing, summary):
         command = studies.add_parser(study.__name__)
         command.set_defaults(study=study)
-        if study not in (mixing, summary):
+        if study is schemes:
             command.add_argument("folder", type=Path)
     args = vars(parser.parse_args())
     warnings.simplefilter("ignore", ConvergenceWarning)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
@@ -120,7 +122,10 @@ def test_alignment_undoes_any_permutation(order, seed):
 
 
 def test_an_aligned_fit_is_the_same_model(fitted, scene):
+    fitted = replace(fitted, label_prior=ldt.LabelPrior(weights=[1, 3]))
     swapped = diagnostics.align(fitted, 1 - fitted.labels)
+    assert swapped.label_prior.weights.tolist() == [3, 1]
+    np.testing.assert_array_equal(swapped.history["noise_var"][-1], swapped.params.noise_var)
     np.testing.assert_array_equal(swapped.labels, 1 - fitted.labels)
     np.testing.assert_array_equal(
         swapped.idata.posterior["labels"], 1 - fitted.idata.posterior["labels"]
@@ -189,3 +194,13 @@ def test_compare_scores_every_pair_on_frames_that_it_has_not_seen(scene):
     assert table["score"]["ldt", "gibbs"] == fit.score(scene["video"][35:]).attrs["nats_per_value"]
     assert table["ess_per_second"].xs("variational", level="scheme").isna().all()
     assert table["ess_per_second"]["ldt", "gibbs"] > 0 and table["rand_index"]["ldt"].min() > 0.9
+    others = [diagnostics.rand_index(fit.labels, x.labels) for x in found.fits.values()]
+    assert table["agreement"]["ldt", "gibbs"] == pytest.approx((sum(others) - 1) / 5)
+    assert table["difference"].max() == 0 and (table["score"] > table["baseline"]).all()
+
+
+def test_the_overlay_shows_a_whole_frame_from_the_middle(fitted):
+    assert plots.segmentation(fitted).get_title().endswith("frame 17")
+    video = fitted.video.copy()
+    video[15:19, 0, 0] = np.nan
+    assert plots.segmentation(replace(fitted, video=video)).get_title().endswith("frame 19")

@@ -47,6 +47,40 @@ def test_simulated_video_is_segmented_with_no_start(model):
     )
 
 
+@pytest.mark.parametrize("inference", ["gibbs", "variational"])
+@pytest.mark.parametrize("model", [*MODELS, "local"])
+def test_the_model_itself_mends_a_misplaced_border(model, inference):
+    scene = ldt.datasets.rings(2, shape=(32, 32), frames=40, random_seed=0)
+    truth = scene["labels"].values
+    start = np.roll(truth, 3, axis=1)
+    options = {"model": model, "inference": inference, "label_prior": ldt.LabelPrior(1.0)}
+    fit = quick_fit(scene["video"], 2, init=start, state_dim=2, max_iter=8, **options)
+    assert np.mean(start == truth) < 0.88 and np.mean(fit.labels.values == truth) > 0.97
+
+
+def test_tol_and_label_update_take_effect(scene):
+    options = {"init": scene["labels"], "state_dim": 2, "label_prior": ldt.LabelPrior(0.3)}
+    loose, tight = (
+        quick_fit(scene["video"], 2, tol=x, max_iter=12, inference="variational", **options)
+        for x in (1.0, 1e-12)
+    )
+    assert (loose.history.sizes["iteration"], tight.history.sizes["iteration"]) == (6, 12)
+    assert loose.converged and not tight.converged and loose.history["drift"][-1] < 1
+    site, cluster = (
+        quick_fit(scene["video"], 2, label_update=x, **options) for x in ("site", "cluster")
+    )
+    assert not site.states.equals(cluster.states)
+
+
+def test_the_default_prior_has_the_strength_of_its_model():
+    video = ldt.datasets.rings(2, shape=(24, 24), frames=20, random_seed=0)["video"]
+    for model, strength in (("hierarchical", 0.4), ("ldt", 1.0)):
+        used = quick_fit(video, 2, model=model, max_iter=0).label_prior
+        np.testing.assert_allclose(
+            used.coupling, ldt.LabelPrior.from_video(video, strength=strength).coupling
+        )
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_ldt_recovers_simulated_parameters(seed):
     scene = ldt.datasets.simulate(3, random_seed=seed)
@@ -68,6 +102,7 @@ def test_what_a_fit_holds(fitted):
     draws = fitted.idata.posterior["labels"]
     np.testing.assert_allclose((draws == 1).mean(["chain", "draw"]), fitted.label_probs[1])
     assert draws.shape[:2] == (2, 30) and "loadings" not in fitted.idata.posterior
+    assert (draws[0] != draws[1]).any()
     assert len(repr(fitted)) < 400 and len(repr(fitted.params)) < 200
 
 
@@ -191,8 +226,22 @@ def test_a_real_ctrl_c_at_any_moment_returns_a_fit(scene):
 
 def test_init_continues_with_the_same_model_scheme_and_mask(scene):
     mask = np.indices((20, 24))[0] < 3
-    first = quick_fit(scene["video"], 2, model="ldt", inference="variational", mask=mask)
+    first = quick_fit(
+        scene["video"],
+        2,
+        model="ldt",
+        inference="variational",
+        mask=mask,
+        label_prior=ldt.LabelPrior(0.7),
+    )
     more = quick_fit(scene["video"], 2, init=first)
+    assert more.label_prior.coupling == 0.7
     assert (more.model, more.inference) == ("ldt", "variational")
     np.testing.assert_array_equal(more.labels < 0, mask)
     assert more.history["bound"][0] >= first.history["bound"][-1]
+
+
+def test_a_dof_of_ones_own_is_kept_and_saved(scene, tmp_path):
+    given = replace(true_params(scene, "hierarchical"), dof=7.5)
+    quick_fit(scene["video"], 2, init=given).save(tmp_path / "fit.nc")
+    assert ldt.load(tmp_path / "fit.nc").params.dof == 7.5

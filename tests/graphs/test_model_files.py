@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from cases import GRAPHS, tiny
+from local_oracle import tiny_local
 
 import ldt_ppl as ldt
 
@@ -32,6 +33,13 @@ def test_a_model_file_runs_and_has_the_builders_logp(name, graph, capsys):
     declare = runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")["declare"]
     assert "border_length" in capsys.readouterr().out
     assert_same_logp(declare(video, params, PRIOR), GRAPHS[graph](video, params, PRIOR))
+
+
+def test_the_local_models_file_runs_and_has_the_builders_logp(capsys):
+    video, params = tiny_local(n=0)
+    declare = runpy.run_path(str(FOLDER / "local.py"), run_name="__main__")["declare"]
+    assert "border_length" in capsys.readouterr().out
+    assert_same_logp(declare(video, params, PRIOR), ldt.local_model(video, params, PRIOR))
 
 
 def test_the_model_with_priors_is_the_ldt_once_they_are_fixed():

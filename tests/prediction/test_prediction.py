@@ -75,7 +75,7 @@ def test_score_matches_a_dense_gaussian(small):
                 oracles.path_posterior(model, y[: t + 1], c, noise[: t + 1])[1] - evidence
             )
     score = fit.score(video[12:])
-    assert score.dims == ("time", "layer")
+    assert score.dims == ("time", "layer") and score["time"].values.tolist() == [12, 13, 14]
     np.testing.assert_allclose(score, expected, atol=1e-6)
     plain = stats.norm(np.nanmean(video[:12], axis=0), np.nanstd(video[:12], axis=0))
     baseline = np.nanmean(plain.logpdf(video[12:])[:, fit.labels >= 0])
@@ -149,6 +149,25 @@ def test_synthesis_keeps_its_contrast_even_if_the_dynamics_explode(model, gain):
     assert made.dtype == np.uint8 and video.min() <= made.min() and made.max() <= video.max()
     assert 0.5 < made[-100:].std("time").mean() / video.std("time").mean() < 2
     assert np.isfinite(fit.forecast(2000)["upper"]).all()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_synthesis_goes_on_from_the_last_frame_with_the_noise_that_was_asked_for(model):
+    scene = ldt.datasets.rings(2, shape=(24, 24), frames=41, random_seed=0)
+    video, mask = scene["video"].values, np.indices((24, 24))[0] < 2
+    fit = quick_fit(video[:40], 2, model=model, init=scene["labels"], mask=mask, max_iter=10)
+    smooth, noisy = (fit.synthesize(3, noise=x, random_seed=0).values * 1.0 for x in (False, True))
+    assert np.std((smooth[0] - video[40])[~mask]) < 0.3 * video.std()
+    if model != "aldt":  # whose paths and noise share one stream of random numbers
+        assert np.std((noisy - smooth)[:, ~mask]) == pytest.approx(6, rel=0.25)
+    assert (noisy != smooth).any() and (noisy[:, mask] == video[0, mask]).all()
+
+
+def test_a_pixel_that_is_never_seen_gets_an_interval_as_wide_as_the_picture(scene):
+    video = scene["video"].values + 20 * np.random.default_rng(0).normal(size=(20, 24))
+    video[:, 3, 3] = np.nan
+    sd = quick_fit(video, 2, init=scene["labels"], state_dim=2).reconstruct()["sd"]
+    assert 17 < sd[0, 3, 3] < 23 and sd[0, 3, 4] < 1
 
 
 def test_synthesis_follows_its_seed(fitted):
