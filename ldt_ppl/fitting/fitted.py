@@ -1,6 +1,7 @@
 """`Fit` and `load`."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ import pymc as pm
 import xarray as xr
 
 from ldt_ppl import models
+from ldt_ppl.bayes import chains as bayes_chains
+from ldt_ppl.bayes.graph import Priors, with_priors
 from ldt_ppl.checks import Seed, whole_number
 from ldt_ppl.files.fitfile import read_fit, write_fit
 from ldt_ppl.graphs.inputs import build, declaration
@@ -75,6 +78,57 @@ class Fit(Result):
         model = models.named(self.model)
         inputs = fitted_video(self), self.params, self.label_prior, self.labels < 0
         return build(model, declaration(model), *inputs)
+
+    def sample(
+        self,
+        draws: int = 500,
+        *,
+        tune: int = 200,
+        chains: int = 4,
+        priors: Priors | None = None,
+        fixed: Iterable[str] = (),
+        keep: Iterable[str] | bool = (),
+        random_seed: Seed = None,
+        progressbar: bool = True,
+        **options: Any,
+    ) -> xr.DataTree:
+        """Draw the parameters as well, by `pm.sample` on `with_priors()`, from starts that are
+        dispersed around this fit. See docs/bayes.md.
+
+        Args:
+            priors, fixed: as for `with_priors`.
+            keep: which of the large "loadings", "scales", "pixel_mean" and "gaps" to record. True
+                keeps them all, as a posterior predictive needs.
+            options: other keywords of `pm.sample`, such as `cores`.
+
+        Example:
+            >>> ldt.diagnostics.dynamics(fit.sample(random_seed=0))["peak_frequency"]
+        """
+        return bayes_chains.sample(
+            self,
+            draws,
+            tune=tune,
+            chains=chains,
+            priors=priors,
+            fixed=fixed,
+            keep=keep,
+            random_seed=random_seed,
+            progressbar=progressbar,
+            **options,
+        )
+
+    def with_priors(self, priors: Priors | None = None, fixed: Iterable[str] = ()) -> pm.Model:
+        """The PyMC model of this video in which the parameters are random, under weak priors.
+
+        Args:
+            priors: others, by the name of a field of `Params`. Each is called as
+                `prior(name, dims=dims)`. PyMC's own distributions are drawn by NUTS.
+            fixed: names of fields that keep their fitted values.
+
+        Example:
+            >>> fit.with_priors({"noise_var": functools.partial(pm.HalfNormal, sigma=10)})
+        """
+        return with_priors(self, priors, fixed)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, the video too, to one netCDF file. An old file is replaced only once
