@@ -8,7 +8,8 @@ The record of what was found is a Dataset:
     ignored        (row, col)             0, or BAR, HOT or OVERLAY: taken as missing
     steady         (row, col)             doesn't follow the exposure, so is not corrected for it
     picture, sd    (row, col[, channel])  of the corrected clip; new frames are held against them
-    attrs          span, floor and ceiling of the values; shake, in pixels, which is only reported
+    attrs          span, floor and ceiling of the values, and the share that is usually clipped;
+                   shake, in pixels, which is only reported
 """
 
 from collections.abc import Iterator
@@ -61,7 +62,7 @@ def no_corrections(video: np.ndarray) -> xr.Dataset:
             "ignored": (("row", "col"), np.zeros(video.shape[1:3], dtype=np.int8)),
             "steady": (("row", "col"), np.zeros(video.shape[1:3], dtype=bool)),
         },
-        attrs={"span": 0.0, "floor": -np.inf, "ceiling": np.inf, "shake": 0.0},
+        attrs={"span": 0.0, "floor": -np.inf, "ceiling": np.inf, "clipped": 0.0, "shake": 0.0},
     )
 
 
@@ -101,14 +102,15 @@ def _find_exposure(frames: np.ndarray, summary: Summary, found: xr.Dataset) -> S
     for name, end in (("floor", np.nanmin(values)), ("ceiling", np.nanmax(values))):
         if np.mean(np.abs(values - end) < 1e-4 * span) > 1e-3:  # values pile up there
             found.attrs[name] = float(end)
+    unclipped = _unclipped(values, found)
+    clipped = np.mean(np.isnan(unclipped) & ~np.isnan(values), axis=(1, 2))
+    found.attrs["clipped"] = float(np.median(clipped))
     if found["cut"].any() or kept.sum() < FEWEST_FRAMES:
         return summary
-    unclipped = _unclipped(values, found)
     if (exposure := find_exposure(unclipped / span, sample.tiles)) is None:
         return summary
-    clipped = np.mean(np.isnan(unclipped) & ~np.isnan(values), axis=(1, 2))
     dim = exposure.gain.min(axis=(1, 2)) < DIMMEST * np.quantile(exposure.gain, 0.9)
-    lost = dim | (clipped > np.median(clipped) + BURNT)
+    lost = dim | (clipped > found.clipped + BURNT)
     if lost.mean() > 0.5:
         return summary
     _record(found, np.flatnonzero(kept), exposure, lost)
@@ -197,7 +199,6 @@ def following(frames: np.ndarray, corrections: xr.Dataset) -> xr.Dataset:
     usable = ~np.isnan(picture).all(axis=-1) & ~corrections["steady"].values
     sample = Sample.of(usable, picture.shape[-1])
     picture, sd, expected = sample.take(picture), sample.take(sd), changes_exposure(corrections)
-    usually_clipped = np.isnan(_unclipped(picture, found)).mean()
     for t, frame in enumerate(with_channels(frames)):
         values = sample.take(frame)[None]
         if np.isnan(values).all():
@@ -209,6 +210,6 @@ def following(frames: np.ndarray, corrections: xr.Dataset) -> xr.Dataset:
         clipped = np.mean(np.isnan(unclipped) & ~np.isnan(values))
         far = quantile((np.abs(values - picture) - 3 * sd).ravel(), 0.9) > 0
         blank = far & (contrast(values) < FLAT * np.hypot(contrast(picture), average(sd)))
-        lost = blank | (exposure.gain.min() < DIMMEST) | (clipped > usually_clipped + BURNT)
+        lost = blank | (exposure.gain.min() < DIMMEST) | (clipped > found.clipped + BURNT)
         _record(found, np.array([t]), exposure, lost)
     return found

@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 
 from ldt_ppl.camera.corrections import corrected, following, restored
-from ldt_ppl.errors import InputError
+from ldt_ppl.errors import InputError, VideoWarning
 from ldt_ppl.models.state import FLOOR
 from ldt_ppl.prediction.of_fit import predictor_of, unknown_level
 from ldt_ppl.result import Result
-from ldt_ppl.runtime.hooks import holding_interrupts
+from ldt_ppl.runtime.hooks import holding_interrupts, warn
 from ldt_ppl.video.footage import check_values, seen_values, video_array
 from ldt_ppl.video.series import Series
 
@@ -36,6 +36,10 @@ def score(result: Result, next_frames: Any) -> xr.DataArray:
     gains = np.ones(frames.shape)
     if result.corrections is not None:
         corrections = following(frames, result.corrections)
+        if lost := int(corrections["dropped"].sum()):
+            warn(
+                f"{lost} of next_frames are blank or burnt out, and were not scored.", VideoWarning
+            )
         frames, gains = corrected(frames, corrections), restored(gains, corrections, spread=True)
     seen = seen_values(frames, inside)
     if not (values := int(seen.sum())):

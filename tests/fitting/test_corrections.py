@@ -72,6 +72,15 @@ def test_new_frames_are_corrected_alike_and_scored_in_their_own_units(flawed, cl
         assert darker[name] == pytest.approx(usual[name] - np.log(0.8), abs=0.03)
 
 
+def test_only_a_blank_new_frame_goes_unscored_however_clipped_the_scene():
+    video = np.clip(20.0 * (SCENE["video"].values - 60.0), 0, 255)
+    fit = quick_fit(video[:40], 2)
+    assert fit.score(video[40:]).attrs["n_values"] == video[40:].size
+    blank = np.where(np.arange(6)[:, None, None] == 2, 0, CALM[40:])
+    with pytest.warns(VideoWarning, match="1 of next_frames"):
+        assert not quick_fit(CALM[:40], 2).score(blank)[2].any()
+
+
 def test_corrections_are_saved_and_reach_the_graph(flawed, tmp_path):
     fit, _ = flawed
     fit.save(tmp_path / "fit.nc")
