@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from baselines import log_spectra, optical_flow
-from ldt_ppl.inference.defaults import STATE_DIMS
 from matplotlib.figure import Figure
 
 import ldt_ppl as ldt
+from ldt_ppl import models
 from ldt_ppl.labels.agreement import adjusted_rand_index, rand_index
-from ldt_ppl.search import RESTARTS, propose, survey
+from ldt_ppl.search import explore
 from ldt_ppl.video.footage import check_footage
 
 EQUAL_STATE_DIM = 4  # the ALDT's default; its cost grows with the cube of this
@@ -30,10 +30,7 @@ SHEET_BLOCKS = 3  # cases side by side
 
 
 def start(video: np.ndarray, n_layers: int, seed: int) -> np.ndarray:
-    rng = np.random.default_rng(seed)
-    surveyed = survey(check_footage(video), rng)
-    proposals = [propose(surveyed, n_layers, child) for child in rng.spawn(RESTARTS)]
-    return min(proposals, key=lambda proposal: proposal.cost).labels
+    return explore(check_footage(video), n_layers, np.random.default_rng(seed)).labels
 
 
 def fitted(video: np.ndarray, n_layers: int, seed: int, **options: Any) -> np.ndarray:
@@ -42,16 +39,15 @@ def fitted(video: np.ndarray, n_layers: int, seed: int, **options: Any) -> np.nd
     return fit.labels.values
 
 
-MODELS = ("hierarchical", "ldt", "aldt")
 METHODS: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
     "spectra": log_spectra,
     "flow": optical_flow,
     "start": start,
-    **{model: partial(fitted, model=model) for model in MODELS},
+    **{model: partial(fitted, model=model) for model in models.NAMES},
     **{
         f"{model}-n{EQUAL_STATE_DIM}": partial(fitted, model=model, state_dim=EQUAL_STATE_DIM)
-        for model in MODELS
-        if STATE_DIMS[model] != EQUAL_STATE_DIM
+        for model in models.NAMES
+        if models.named(model).state_dim not in (EQUAL_STATE_DIM, None)
     },
 }
 

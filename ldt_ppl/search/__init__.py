@@ -1,10 +1,11 @@
-"""Find the label image that a fit starts from.
+"""Find the segmentation that a fit starts from, and its rivals.
 
-`survey` cuts the frame into small cells and describes how each one moves. `propose` groups the
-cells into K layers, so that cells in a layer move alike and borders cut few ties between pixels.
+`surveys` cuts the frame into small cells and describes each. `proposals` groups them in many ways,
+`judge` scores the groupings, and `settling` moves the best ones' borders pixel by pixel. `explore`
+runs all that, and `mixed` spreads a fit's label probabilities over the rivals.
 """
 
-from ldt_ppl.search.proposals import RESTARTS, Proposal, propose
-from ldt_ppl.search.surveys import Survey, survey
+from ldt_ppl.search.exploration import Found, explore
+from ldt_ppl.search.rivals import mixed
 
-__all__ = ["RESTARTS", "Proposal", "Survey", "propose", "survey"]
+__all__ = ["Found", "explore", "mixed"]

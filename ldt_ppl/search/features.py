@@ -18,8 +18,6 @@ from ldt_ppl.video.signals import (
 
 BANDS = 7
 REACH = ((0, 3), (3, 0))
-SHARED_DIM = 40  # temporal directions in which the cells' covariances are compared
-SHARED_FEATURES = 8
 
 
 def pixel_features(sketch: Sketch, scaled: np.ndarray) -> dict[str, np.ndarray]:
@@ -69,27 +67,3 @@ def _log_spectrum(scaled: np.ndarray) -> np.ndarray:
     starts = np.unique(np.geomspace(1, power.shape[-1], BANDS + 1)[:-1].astype(int))
     logs = np.log(np.add.reduceat(power, starts, axis=2) + 1e-4)
     return logs - logs.mean(axis=2, keepdims=True)
-
-
-def shared_states(sketch: Sketch, cells: np.ndarray) -> np.ndarray:
-    """(cell, feature): the principal coordinates of the cells' frame-by-frame covariances.
-
-    The pixels of a layer are driven by one state path, so their series span one subspace, even
-    if their loadings are unrelated and their spectra are like those of another layer.
-    """
-    area = np.bincount(cells[sketch.seen])
-    order = np.argsort(cells[sketch.seen], kind="stable")
-    series = unit(new_in_space(sketch.series), 1e-4)[sketch.seen][order]
-    flat = series.reshape(-1, series.shape[-1])
-    values, vectors = np.linalg.eigh((flat.T @ flat).astype(float) / len(series))
-    values, vectors = np.maximum(values[-SHARED_DIM:], 0), vectors[:, -SHARED_DIM:]
-    half_whitened = vectors / (values + 0.03 * values.mean() + TINY) ** 0.25
-    scores = (flat @ half_whitened.astype(np.float32)).reshape(len(series), -1)
-    energy = np.vecdot(scores, scores)[:, None]
-    scores /= np.sqrt(energy + 1e-3 * energy.mean() + TINY)
-    parts = np.split(scores.reshape(len(flat), -1), np.cumsum(area[:-1]) * series.shape[1])
-    covs = np.array([(part.T @ part).ravel() for part in parts]) / area[:, None]
-    root = np.sqrt(area / area.sum())[:, None]
-    covs = root * (covs - (area / area.sum()) @ covs)
-    values, vectors = np.linalg.eigh(covs @ covs.T)
-    return (vectors * np.sqrt(np.maximum(values, 0)) / root)[:, -SHARED_FEATURES:]

@@ -4,8 +4,8 @@ import numpy as np
 
 from ldt_ppl.search.objective import Regions, descend, merge
 
-CYCLES = 4
-SHAKES = 8
+CYCLES = 2
+SHAKES = 3
 JITTER = 0.7  # standard deviation of the log factor on the ties while pieces form
 
 
@@ -30,14 +30,14 @@ def group(
             start = layers[np.unique(piece, return_index=True)[1]]
         else:
             start = merge(pieces, np.array(np.triu_indices(len(pieces.sums), 1)), n_layers)
-        trial = _regroup(pieces, start, n_layers, rng)[piece]
+        trial = regroup(pieces, start, n_layers, rng)[piece]
         trial_cost = descend(cells, trial, n_layers)
         if trial_cost < cost:
             layers, cost = trial, trial_cost
     return layers, cost
 
 
-def _regroup(
+def regroup(
     pieces: Regions, layers: np.ndarray, n_layers: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Split and merge: pour one layer into another, and grow it again from a random piece."""

@@ -1,26 +1,32 @@
 """The cost of grouping regions into layers, and the two greedy moves that lower it.
 
-    cost = Σ over layers of area · Σ over features of weight · log(1 + variance in the layer)
+    cost = Σ over layers of area · Σ over views of weight · log det(covariance in the layer + floor)
          + Σ over pairs of regions in different layers of their tie
 
-The first term is a Gaussian likelihood in which each layer has its own means and variances, so a
-varied texture gains little from being cut in two. The second is the price of the borders.
+The first term is the likelihood of the cells' coordinates when each layer draws its cells from a
+Gaussian of its own, so a varied texture gains little from being cut in two. The second is the
+price of the borders.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
-LEAST_GAIN = 1e-10
+from ldt_ppl.runtime.compiling import kernel
+
+DIM = 6  # coordinates in each view; a constant, so that the loops over them unroll
+WIDTH = DIM + DIM * (DIM + 1) // 2
+FLOOR = 0.25  # in units of the variance between neighbouring cells
+PRIOR_AREA = 0.01  # adds this, over a layer's area, to the floor: a few cells prove no likeness
+LEAST_GAIN = 1e-9
 MAX_SWEEPS = 50
 
 
 class Regions(NamedTuple):
-    sums: np.ndarray  # (R, 1 + 2F): area, then area × each feature, then area × its square
+    sums: np.ndarray  # (R, 1 + V · WIDTH): area, then area × each view's coordinates and products
     ties: np.ndarray  # (R, R) symmetric, with a zero diagonal
-    weights: np.ndarray  # (F,)
+    weights: np.ndarray  # (V,)
 
     def joined(self, groups: np.ndarray) -> "Regions":
         """One region for each of the `groups`, which are numbered from 0."""
@@ -30,43 +36,70 @@ class Regions(NamedTuple):
         return Regions(member @ self.sums, ties, self.weights)
 
 
+def moments(area: np.ndarray, views: np.ndarray) -> np.ndarray:
+    """The `sums` of cells with these (view, cell, DIM) coordinates."""
+    i, j = np.triu_indices(DIM)
+    columns = [part for x in views for part in (x, x[:, i] * x[:, j])]
+    return np.ascontiguousarray(np.column_stack([np.ones(len(area)), *columns]) * area[:, None])
+
+
 def membership(groups: np.ndarray) -> sparse.csc_array:
     """The (group, item) matrix that sums the items of each group."""
     count = len(groups)
     return sparse.csc_array((np.ones(count, np.float32), groups, np.arange(count + 1)))
 
 
-@njit(cache=True, nogil=True)
-def _spread(a: np.ndarray, b: np.ndarray, sign: float, weights: np.ndarray) -> float:
-    """The first term of the cost, for a layer with the sums a + sign · b."""
-    area, count = a[0] + sign * b[0], len(weights)
-    if area <= 0.0:
+@kernel(fastmath=True)
+def _spread(
+    a: np.ndarray, b: np.ndarray, sign: float, weights: np.ndarray, work: np.ndarray
+) -> float:
+    """The first term of the cost, for a layer with the sums a + sign · b. `work` is scratch."""
+    area = a[0] + sign * b[0]
+    if area <= 1e-12:
         return 0.0
-    total, product, scale = 0.0, 1.0, 1.0 / area
-    for f in range(count):
-        mean = (a[1 + f] + sign * b[1 + f]) * scale
-        square = (a[1 + count + f] + sign * b[1 + count + f]) * scale
-        product *= 1.0 + max(square - mean * mean, 0.0)
-        if f + 1 == count or weights[f + 1] != weights[f]:  # equal weights share one logarithm
-            total += weights[f] * np.log(product)
-            product = 1.0
+    total, scale = 0.0, 1.0 / area
+    for v in range(len(weights)):
+        at = np.uintp(1 + v * WIDTH)
+        for i in range(DIM):
+            work[DIM, i] = (a[at] + sign * b[at]) * scale
+            at += np.uintp(1)
+        for i in range(DIM):
+            for j in range(i, DIM):
+                work[i, j] = (a[at] + sign * b[at]) * scale - work[DIM, i] * work[DIM, j]
+                at += np.uintp(1)
+        determinant = 1.0
+        for i in range(DIM):  # Gaussian elimination of the upper triangle
+            pivot = max(work[i, i] + FLOOR + PRIOR_AREA * scale, FLOOR)
+            determinant *= pivot
+            for j in range(i + 1, DIM):
+                factor = work[i, j] / pivot
+                for k in range(j, DIM):
+                    work[j, k] -= factor * work[i, k]
+        total += weights[v] * np.log(determinant)
     return area * total
 
 
-@njit(cache=True, nogil=True)
+def cost_of_layers(sums: np.ndarray) -> float:
+    """The first term of the cost for layers with these `sums`, if every view weighs one."""
+    work, ones = np.empty((DIM + 1, DIM)), np.ones(sums.shape[1] // WIDTH)
+    return sum(_spread(layer, layer, 0.0, ones, work) for layer in np.ascontiguousarray(sums))
+
+
+@kernel()
 def _add(target: np.ndarray, source: np.ndarray, sign: float) -> None:
     for i in range(len(target)):
         target[i] += sign * source[i]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _merge(
     regions: Regions, first: np.ndarray, second: np.ndarray, groups: np.ndarray, merges: int
 ) -> None:
     sums, ties, weights = regions
+    work = np.empty((DIM + 1, DIM))
     own, change = np.empty(len(sums)), np.empty(len(first))
     for i in range(len(sums)):
-        own[i] = _spread(sums[i], sums[i], 0.0, weights)
+        own[i] = _spread(sums[i], sums[i], 0.0, weights, work)
     kept = gone = -1
     for _ in range(merges):
         best, met = -1, np.zeros(len(sums))
@@ -81,14 +114,15 @@ def _merge(
                     continue
                 met[a + b - kept] = 1.0
             if kept in (-1, a, b):
-                change[e] = _spread(sums[a], sums[b], 1.0, weights) - own[a] - own[b] - ties[a, b]
+                together = _spread(sums[a], sums[b], 1.0, weights, work)
+                change[e] = together - own[a] - own[b] - ties[a, b]
             if best < 0 or change[e] < change[best]:
                 best = e
         if best < 0:
             return
         kept, gone = first[best], second[best]
         _add(sums[kept], sums[gone], 1.0)
-        own[kept] = _spread(sums[kept], sums[kept], 0.0, weights)
+        own[kept] = _spread(sums[kept], sums[kept], 0.0, weights, work)
         for i in range(len(sums)):
             ties[i, kept] = ties[kept, i] = ties[kept, i] + ties[gone, i]
             groups[i] = kept if groups[i] == gone else groups[i]
@@ -103,11 +137,12 @@ def merge(regions: Regions, allowed: np.ndarray, count: int) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def descend(regions: Regions, layers: np.ndarray, n_layers: int) -> float:
     """Move each region in turn to its best layer, in place, until none moves; return the cost.
     No layer loses its last region."""
     sums, ties, weights = regions
+    work = np.empty((DIM + 1, DIM))
     totals, pull = np.zeros((n_layers, sums.shape[1])), np.zeros((n_layers, len(sums)))
     members, own = np.zeros(n_layers), np.zeros(n_layers)
     for i, j in enumerate(layers):
@@ -115,17 +150,17 @@ def descend(regions: Regions, layers: np.ndarray, n_layers: int) -> float:
         _add(pull[j], ties[i], 1.0)
         members[j] += 1
     for j in range(n_layers):
-        own[j] = _spread(totals[j], totals[j], 0.0, weights)
+        own[j] = _spread(totals[j], totals[j], 0.0, weights, work)
     for _ in range(MAX_SWEEPS):
         settled = True
         for i, old in enumerate(layers):
             if members[old] == 1:
                 continue
-            without = _spread(totals[old], sums[i], -1.0, weights)
+            without = _spread(totals[old], sums[i], -1.0, weights, work)
             new, lowest = old, own[old] - without - pull[old, i] - LEAST_GAIN
             for j in range(n_layers):
                 if j != old:
-                    change = _spread(totals[j], sums[i], 1.0, weights) - own[j] - pull[j, i]
+                    change = _spread(totals[j], sums[i], 1.0, weights, work) - own[j] - pull[j, i]
                     if change < lowest:
                         new, lowest = j, change
             if new != old:
@@ -133,7 +168,7 @@ def descend(regions: Regions, layers: np.ndarray, n_layers: int) -> float:
                     _add(totals[j], sums[i], sign)
                     _add(pull[j], ties[i], sign)
                     members[j] += sign
-                    own[j] = _spread(totals[j], totals[j], 0.0, weights)
+                    own[j] = _spread(totals[j], totals[j], 0.0, weights, work)
                 layers[i], settled = new, False
         if settled:
             break

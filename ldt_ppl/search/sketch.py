@@ -12,20 +12,33 @@ MAX_PIXELS = 14_000
 MAX_VALUES = 1_700_000  # per channel; a longer clip is sampled in stretches
 MAX_FRAMES = 480
 STRETCH = 60
+WELL_SEEN = 0.85  # of the usual share of values
+THIN = 5  # pixels
 
 
 @dataclass(frozen=True)
 class Sketch:
     series: np.ndarray  # (row, col, channel, time) float32, centred, with the gaps filled
     level: np.ndarray  # (row, col, channel): the mean over time
-    seen: np.ndarray  # (row, col) bool: the pixel has values of its own
-    step: int  # each pixel is the mean of step × step of the video's
+    seen: np.ndarray  # (row, col) bool: the pixel has enough values of its own
+
+
+def step_of(shape: tuple[int, ...]) -> int:
+    """A sketch pixel is the mean of step × step pixels of a frame of this shape."""
+    step = 1
+    while -(-shape[0] // step) * -(-shape[1] // step) > MAX_PIXELS:
+        step += 1
+    return step
+
+
+def enlarged(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A (..., row, col) image of the sketch, at the `shape` of the video's frames."""
+    rows, cols = (np.arange(size) // step_of(shape) for size in shape)
+    return image[..., rows[:, None], cols]
 
 
 def make_sketch(footage: Footage) -> Sketch:
-    step = 1
-    while footage.inside[::step, ::step].size > MAX_PIXELS:
-        step += 1
+    step = step_of(footage.inside.shape)
     rows, cols = footage.inside.shape
     mean = footage.pixel_mean.reshape(rows, cols, -1)
     inside = footage.inside[..., None]
@@ -42,11 +55,18 @@ def make_sketch(footage: Footage) -> Sketch:
         count = _shrink(known, step)
         total = _shrink(np.where(known, frame, 0), step)
         series[..., t] = total / (unit * np.where(count > 0, count, np.nan))
-    seen = ~np.isnan(series).all(axis=(2, 3))
+    seen = _well_seen(np.mean(~np.isnan(series), axis=(2, 3)))
     fill_gaps(series)
     series -= series.mean(axis=-1, keepdims=True)
     filled = nearest(seen)
-    return Sketch(series[filled], level[filled], seen, step)
+    return Sketch(series[filled], level[filled], seen)
+
+
+def _well_seen(share: np.ndarray) -> np.ndarray:
+    """The pixels that have values, less thin strips with far fewer than is usual, such as ragged
+    edges. Their filled gaps would pass for a texture. A wider area has only itself to go by."""
+    poor = (share > 0) & (share < WELL_SEEN * np.median(share[share > 0]))
+    return (share > 0) & ~(poor & ~ndimage.binary_opening(poor, np.ones((THIN + 1,) * 2)))
 
 
 def nearest(seen: np.ndarray) -> tuple[np.ndarray, ...]:

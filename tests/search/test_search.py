@@ -1,5 +1,4 @@
 import itertools
-import pickle
 import tracemalloc
 
 import numpy as np
@@ -9,18 +8,16 @@ from scipy import ndimage
 from ldt_ppl.datasets import rings, simulate
 from ldt_ppl.labels import couplings as correlation
 from ldt_ppl.labels.agreement import rand_index
-from ldt_ppl.search import propose, survey
+from ldt_ppl.search import explore
 from ldt_ppl.search.grouping import group
-from ldt_ppl.search.objective import Regions
+from ldt_ppl.search.objective import DIM, FLOOR, PRIOR_AREA, Regions, moments
 from ldt_ppl.video.footage import check_footage
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def start(video, k, mask=None):
-    rng = np.random.default_rng(0)
-    surveyed = survey(check_footage(video, mask), rng)
-    labels = min((propose(surveyed, k, rng) for _ in range(2)), key=lambda p: p.cost).labels
+    labels = explore(check_footage(video, mask), k, np.random.default_rng(0)).labels
     inside = np.ones(labels.shape, bool) if mask is None else ~mask
     assert labels.dtype == np.int8 and labels.shape == video.shape[1:3]
     assert np.unique(labels[inside]).tolist() == list(range(k))
@@ -42,16 +39,20 @@ def stripes():
 
 def test_the_search_finds_the_minimum_of_the_stated_cost():
     rng = np.random.default_rng(0)
-    x, area = 2 * rng.standard_normal((8, 3)), rng.uniform(0.5, 2, (8, 1))
-    ties, weights = np.triu(rng.uniform(0, 0.5, (8, 8)), 1), np.array([1.0, 1.0, 0.4])
+    views, area = 2 * rng.standard_normal((2, 8, DIM)), rng.uniform(0.5, 2, 8)
+    ties, weights = np.triu(rng.uniform(0, 0.5, (8, 8)), 1), np.array([1.0, 0.4])
 
     def cost(z):
-        variances = [np.diag(np.cov(x[z == j].T, aweights=area[z == j, 0], ddof=0)) for j in (0, 1)]
-        spread = np.bincount(z, area[:, 0]) @ np.log1p(variances) @ weights
-        return spread + ties[z[:, None] != z].sum()
+        total = ties[z[:, None] != z].sum()
+        for (x, weight), j in itertools.product(zip(views, weights, strict=True), (0, 1)):
+            size, cov = area[z == j].sum(), np.cov(x[z == j].T, aweights=area[z == j], ddof=0)
+            cov += (FLOOR + PRIOR_AREA / size) * np.eye(DIM)
+            total += size * weight * np.linalg.slogdet(cov)[1]
+        return total
 
-    regions = Regions(np.hstack([area, area * x, area * x**2]), ties + ties.T, weights)
-    layers, found = group(regions, np.array(np.nonzero(ties)), 2, rng)
+    regions = Regions(moments(area, views), ties + ties.T, weights)
+    runs = [group(regions, np.array(np.nonzero(ties)), 2, rng) for _ in range(4)]
+    layers, found = min(runs, key=lambda run: run[1])
     splits = [np.array(z) for z in itertools.product((0, 1), repeat=8) if 1 < sum(z) < 7]
     assert found == pytest.approx(cost(layers))
     assert found <= min(map(cost, splits)) + 1e-9
@@ -60,8 +61,8 @@ def test_the_search_finds_the_minimum_of_the_stated_cost():
 @pytest.mark.parametrize(("make", "k"), [(rings, 2), (rings, 4), (simulate, 1), (simulate, 3)])
 def test_the_criterion_picks_the_true_layers(make, k):
     data, rng = make(k, random_seed=k), np.random.default_rng(0)
-    surveyed = survey(check_footage(data["video"]), rng)
-    best = min((propose(surveyed, j, rng) for j in range(1, 7)), key=lambda p: p.criterion)
+    best = explore(check_footage(data["video"]), None, rng)
+    assert best.criterion.idxmin() == k
     assert best.labels.max() + 1 == k
     assert rand_index(best.labels, data["labels"]) > 0.94
 
@@ -126,13 +127,10 @@ def test_a_large_video_is_surveyed_in_little_memory():
     data = rings(3, shape=(500, 700), frames=40, random_seed=0)
     footage, rng = check_footage(data["video"]), np.random.default_rng(0)
     tracemalloc.start()
-    surveyed = survey(footage, rng)
+    first = explore(footage, 3, rng)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.5 * 8 * footage.video.size
-    copy = pickle.loads(pickle.dumps(surveyed))
-    first, second = (propose(s, 3, np.random.default_rng(1)) for s in (surveyed, copy))
-    np.testing.assert_array_equal(first.labels, second.labels)
     assert rand_index(first.labels, data["labels"]) > 0.96
 
 

@@ -1,0 +1,63 @@
+"""What speaks for or against a border between two cells.
+
+A texture may change gradually across the frame, but its neighbours go on predicting each other.
+At a true border they stop, and the cells' models jump by more than they do on either side.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from ldt_ppl.video.signals import correlation
+
+CUES = ("length", "dip", "reach", "jump", "flanks")
+REACH = 5  # pixels: far enough to see across a blurred border
+NOISE = 0.1  # correlations below about this can't be told from none
+
+
+def touching_pairs(cells: np.ndarray) -> np.ndarray:
+    """(2, E): the pairs of cells that are neighbours, the lower number first."""
+    pairs = np.hstack([[z[:-1].ravel(), z[1:].ravel()] for z in (cells, cells.T)])
+    low, high = np.sort(pairs, axis=0)
+    count = cells.max() + 1
+    return np.array(np.divmod(np.unique((low * count + high)[low != high]), count))
+
+
+def border_cues(
+    cells: np.ndarray, touching: np.ndarray, scaled: np.ndarray, models: np.ndarray
+) -> np.ndarray:
+    """(cue, E), in the order of `CUES`: each summed along the border of two `touching` cells.
+    `scaled` holds unit series, and `models` the (cell, coordinate) view of the local models."""
+    count = cells.max() + 1
+    keys, cues = touching[0] * count + touching[1], np.zeros((len(CUES), touching.shape[1]))
+    for z, series in ((cells, scaled), (cells.T, scaled.swapaxes(0, 1))):
+        row, col = np.nonzero(z[:-1] != z[1:])
+        low, high = np.sort([z[row, col], z[row + 1, col]], axis=0)
+        edge = np.searchsorted(keys, low * count + high)
+        for total, values in zip(cues, _across_rows(z, series, models, row, col), strict=True):
+            total += np.bincount(edge, values, len(keys))
+    for name in ("jump", "flanks"):  # against what is usual in this video
+        cue = cues[CUES.index(name)]
+        cue -= cues[0] * cue.sum() / max(cues[0].sum(), 1)
+    return cues / np.sqrt(cells.size)
+
+
+def _across_rows(
+    cells: np.ndarray, series: np.ndarray, models: np.ndarray, row: np.ndarray, col: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The cues at the edges below these pixels."""
+
+    def at(image: np.ndarray, shift: int, margin: int = 0) -> np.ndarray:
+        return image[np.clip(row + shift, 0, max(len(image) - 1 - margin, 0)), col]
+
+    def apart(first: int, second: int) -> np.ndarray:
+        step = models[at(cells, first)] - models[at(cells, second)]
+        return np.log1p(np.mean(step**2, axis=1))
+
+    def log(rho: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(rho, 0) + NOISE)
+
+    near = correlation(series, series, (1, 0))
+    usual = ndimage.uniform_filter1d(near, 3, axis=1)
+    dip = log(np.minimum(at(usual, -1, 1), at(usual, 1, 1))) - log(at(near, 0))
+    reach = at(correlation(series, series, (REACH, 0)), -(REACH // 2), REACH)
+    return np.ones(len(row)), dip, reach, apart(0, 1), apart(-2, -2 - REACH) + apart(3, 3 + REACH)

@@ -1,0 +1,80 @@
+"""How many layers there are.
+
+A texture that varies across the frame always scores better when it is cut in two, so the judge's
+score can't say when to stop. Each pair of layers is tested instead: is there a step between them,
+or only a ramp? The test is a logistic regression, which `benchmarks/tuning.py` fits.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ldt_ppl.search.borders import CUES
+from ldt_ppl.search.objective import DIM, cost_of_layers, membership, moments
+from ldt_ppl.search.surveys import Survey
+from ldt_ppl.search.views import VIEWS
+
+SHORT = 0.1  # of the frame's side: two layers with a border this long count as half adjacent
+
+
+class PairWeights(NamedTuple):
+    constant: float
+    gain: float  # log of what the judge's spread gains by parting the two
+    step: float  # log of the step in motion at their border, in usual steps between cells
+    states: float  # for layers that don't touch: log of the gain in the view of shared states
+    reach: float  # the correlation at a distance within them; smooth textures vary more
+
+
+PAIR_WEIGHTS = PairWeights(constant=-5.47, gain=1.43, step=4.6, states=3.04, reach=-4.74)
+
+
+def pair_terms(survey: Survey, layers: np.ndarray) -> np.ndarray:
+    """(pair, term), for the `combinations` of the layers, in the order of the `PairWeights`."""
+    shared = survey.views[[VIEWS.index("shared_states")]]
+    every, states = (membership(layers) @ moments(survey.area, x) for x in (survey.views, shared))
+    ends, length = layers[survey.touching], survey.cues[CUES.index("length")]
+    rows = []
+    for pair in map(list, combinations(range(len(every)), 2)):
+        among = np.isin(ends, pair).all(axis=0)
+        border, inner = among & (ends[0] != ends[1]), among & (ends[0] == ends[1])
+        adjacent = length[border].sum() / (length[border].sum() + SHORT)
+        area = every[pair, 0]
+        per_choice = _gain(states[pair]) / (area.sum() * special.entr(area / area.sum()).sum())
+        rows.append(
+            [
+                1.0,
+                np.log(_gain(every[pair]) + 0.1),
+                adjacent * np.log(_step(survey, layers, pair, border, inner) + 0.5),
+                (1 - adjacent) * np.log(per_choice + 0.1),
+                survey.cues[CUES.index("reach"), inner].sum() / (length[inner].sum() + 1e-9),
+            ]
+        )
+    return np.array(rows)
+
+
+def _gain(sums: np.ndarray) -> float:
+    return max(cost_of_layers(sums.sum(axis=0, keepdims=True)) - cost_of_layers(sums), 0.0)
+
+
+def _step(
+    survey: Survey, layers: np.ndarray, pair: list[int], border: np.ndarray, inner: np.ndarray
+) -> float:
+    """The mean step over the `border` edges, along the direction that best tells the two layers
+    apart, in units of the steps over their `inner` edges."""
+    x, length = survey.views[VIEWS.index("motion")], survey.cues[CUES.index("length")]
+    steps = x[survey.touching[0]] - x[survey.touching[1]]
+    steps[layers[survey.touching[0]] == pair[1]] *= -1
+    usual = (steps[inner].T * length[inner]) @ steps[inner] / (length[inner].sum() + 1e-9)
+    first, second = (np.average(x, axis=0, weights=survey.area * (layers == j)) for j in pair)
+    direction = np.linalg.solve(usual + 0.1 * np.eye(DIM), first - second)
+    direction /= np.sqrt(direction @ (first - second)) + 1e-9
+    return max(length[border] @ steps[border] @ direction / (length[border].sum() + 0.02), 0.0)
+
+
+def criterion(survey: Survey, groupings: list[np.ndarray], weights: PairWeights) -> np.ndarray:
+    """Minus the log probability that each of the `groupings`, which have one more layer each, is
+    the last whose layers are all distinct. The first is taken to be."""
+    odds = [np.min(pair_terms(survey, layers) @ weights) for layers in groupings[1:]]
+    return -special.log_softmax(np.cumsum([0.0, *odds]))

@@ -1,0 +1,87 @@
+"""Move a segmentation's borders from the cells' outlines to where the pixels put them.
+
+Each pixel near a border votes for the layer whose inner pixels it is most like. Votes and labels
+then diffuse, but not across an edge at which the correlation of neighbours dips, so a sharp
+border stays exactly where it is and a blurred one comes out smooth.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from ldt_ppl.search.borders import NOISE
+from ldt_ppl.search.surveys import Pixels
+
+BAND = 5  # pixels: how far a border may move
+ROUNDS, STEPS = 3, 8
+VOTE = 3.0  # a pixel's vote, against its present label
+TIED = 0.3  # a typical correlation of neighbours, from which on they are far from independent
+
+
+def passages(alike: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How open the edges to the right and down are, from 0 to 1."""
+
+    def down(rho: np.ndarray) -> np.ndarray:
+        rho = np.maximum(rho[:-1], 0) + NOISE
+        usual = ndimage.maximum_filter(
+            ndimage.uniform_filter1d(rho, 3, axis=1), footprint=[[1], [0], [1]], mode="nearest"
+        )
+        return np.minimum(rho / usual, 1) ** 4
+
+    return down(alike[0].T).T, down(alike[1])
+
+
+def settled(pixels: Pixels, layers: np.ndarray) -> np.ndarray:
+    """(row, col) labels from each cell's layer."""
+    labels, each = layers[pixels.cells], np.arange(layers.max() + 1)[:, None, None]
+    if len(each) == 1:
+        return labels
+    votes, (right, down) = _votes(pixels, labels == each), passages(pixels.alike)
+    for _ in range(ROUNDS):
+        field = (labels == each) + VOTE * votes
+        for _ in range(STEPS):
+            for image, passage in ((field.mT, right.T), (field, down)):
+                flow = 0.25 * passage * (image[:, 1:] - image[:, :-1])
+                image[:, :-1] += flow
+                image[:, 1:] -= flow
+        moved = field.argmax(axis=0)
+        if len(np.unique(moved[pixels.seen])) < len(each):
+            break
+        labels = moved
+    return labels
+
+
+def _votes(pixels: Pixels, member: np.ndarray) -> np.ndarray:
+    """(layer, row, col), by linear discriminants: 0 for the nearest layer, and -1 for a layer
+    from which the pixel is as far as the nearest one's mean is."""
+    x = pixels.features.reshape(-1, pixels.features.shape[-1])
+    inner = ndimage.minimum_filter(member, 3, axes=(1, 2)) + 1e-3 * member
+    inner = inner.reshape(len(member), -1).astype(np.float32)
+    means = inner @ x / inner.sum(axis=1, keepdims=True)
+    rest = x - means[member.argmax(axis=0).ravel()]
+    cov = (rest.T @ rest).astype(float) / len(x)
+    slopes = np.linalg.solve(cov + np.diag(0.05 * cov.diagonal() + 1e-6), means.T).T
+    products = slopes @ means.T
+    own = products.diagonal()
+    near = ndimage.maximum_filter(member, 2 * BAND + 1, axes=(1, 2)).reshape(inner.shape)
+    fit = np.where(near, 2 * slopes.astype(np.float32) @ x.T - own[:, None], -np.inf)
+    apart = (own[:, None] + own - 2 * products)[:, fit.argmax(axis=0)]
+    votes = np.maximum((fit - fit.max(axis=0)) / (apart + 2), -1).reshape(member.shape)
+    return (votes * pixels.seen).astype(np.float32)
+
+
+def border_doubt(pixels: Pixels, labels: np.ndarray) -> np.ndarray:
+    """(row, col) from 0 to 1: how open the nearest borders of `labels` are. It is 0 in a video
+    of independent pixels, where a model's own posterior can be trusted at a border."""
+    total, count = np.zeros((2, *labels.shape))
+    right, down = passages(pixels.alike)
+    for z, passage, sums in (
+        (labels.T, right.T, (total.T, count.T)),
+        (labels, down, (total, count)),
+    ):
+        cut = z[1:] != z[:-1]
+        for image, values in zip(sums, (cut * passage, cut), strict=True):
+            image[1:] += values
+            image[:-1] += values
+    total, count = ndimage.gaussian_filter([total, count], 2.0, axes=(1, 2))
+    tied = np.clip(pixels.alike[:, pixels.seen].mean() / TIED, 0, 1)
+    return tied * (total + 1e-3) / (count + 1e-3)
