@@ -5,7 +5,7 @@
 runs all that, and `mixed` spreads a fit's label probabilities over the rivals.
 """
 
-from ldt_ppl.search.exploration import Found, explore
+from ldt_ppl.search.exploration import AUTO_LAYERS, Found, explore
 from ldt_ppl.search.rivals import mixed
 
-__all__ = ["Found", "explore", "mixed"]
+__all__ = ["AUTO_LAYERS", "Found", "explore", "mixed"]

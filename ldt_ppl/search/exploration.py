@@ -17,7 +17,7 @@ from ldt_ppl.search.sketch import enlarged
 from ldt_ppl.search.surveys import Survey, survey
 from ldt_ppl.video.footage import Footage
 
-AUTO_LAYERS = 6  # the most that `auto` tries
+AUTO_LAYERS = range(1, 7)
 SPARE = 3  # K layers are made from draws of K to K + SPARE groups
 REPEATS = 3  # draws of each number of groups
 
@@ -49,7 +49,7 @@ def explore(
     known = np.where(inside, -1 if known is None else known, -1).astype(np.int8)
     cells, pixels = survey(footage, known)
     fewest = max(int(known.max()) + 1, 1)
-    most = max(min(AUTO_LAYERS, len(cells.area)), fewest)
+    most = max(min(AUTO_LAYERS[-1], len(cells.area)), fewest)
     options = [n_layers] if n_layers else list(range(fewest, most + 1))
     possible = np.minimum(options, len(cells.area))
     pool = candidates(cells, weights, sorted(set(possible)), int(rng.integers(2**63)), executor)

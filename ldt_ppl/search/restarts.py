@@ -5,8 +5,10 @@ from concurrent.futures import Executor
 import numpy as np
 import xarray as xr
 
-from ldt_ppl.search.exploration import explore
+from ldt_ppl.search.exploration import AUTO_LAYERS, explore
 from ldt_ppl.video.footage import Footage
+
+__all__ = ["AUTO_LAYERS", "find_labels"]
 
 
 def find_labels(
