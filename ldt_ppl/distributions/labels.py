@@ -1,4 +1,4 @@
-"""The Potts distribution of a label image."""
+"""The Potts distribution of a label image, or of one for each frame."""
 
 from functools import partial
 from typing import Any
@@ -16,8 +16,8 @@ from ldt_ppl.checks import MAX_LAYERS, label_image
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError, UnsupportedModelError
 from ldt_ppl.labels import potts
-from ldt_ppl.labels.prior import count_directions
-from ldt_ppl.video.grid import OFFSETS, Lattice
+from ldt_ppl.labels.prior import count_directions, label_frames
+from ldt_ppl.video.grid import Lattice, offsets_of
 
 _FIRST = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
 
@@ -30,7 +30,7 @@ def field_of(
         raise InputError(f"Potts needs one weight above 0 for each of at most {MAX_LAYERS} layers.")
     if not ((coupling >= 0).all() and np.isfinite(coupling).all()):
         raise InputError("Potts has a negative or infinite coupling. Pass a number of 0 or more.")
-    if coupling.shape[1:] not in ((), shape) or mask.shape not in ((), shape):
+    if coupling.shape[1:] not in ((), shape) or mask.shape not in ((), shape, shape[-2:]):
         raise InputError(f"Potts needs a coupling and a mask that suit its shape, {shape}.")
     edges = coupling if coupling.ndim > 1 else coupling.reshape(-1, *(1,) * len(shape))
     return potts.make_field(weights, edges, Lattice(np.broadcast_to(mask == 0, shape)))
@@ -55,7 +55,7 @@ def _filter_labels(
     shape: tuple[int | None, ...], value: Tensor, allow_convert: bool = True
 ) -> Tensor:
     if not isinstance(value, Variable):
-        value = label_image(value, "labels")
+        value = label_frames(value, "labels") if len(shape) == 3 else label_image(value, "labels")
     return TensorType("int8", shape).filter_variable(value, allow_convert)
 
 
@@ -79,15 +79,18 @@ class PottsRV(WholeRV):
 
 class Potts(Discrete):
     """A (row, col) image of labels, with the prior of (2)-(3). Give it `dims` or `shape`.
+    With (time, row, col), each label is also coupled to its pixel's in the next frame.
 
     The logp lacks its constant, so `weights` and `coupling` cannot be random. A draw is the end
     of 100 Swendsen-Wang sweeps; at a strong coupling it is one flat layer.
 
     Args:
         weights: one number above 0 for each layer.
-        coupling: as in `LabelPrior`, one number or (direction, row, col).
+        coupling: as in `LabelPrior`, one number or (direction, row, col). With time, one number or
+            (direction, time, row, col), where the last direction is the next frame.
         neighbors: 4 or 8.
-        mask: (row, col), True for pixels that are left out. Their label is -1.
+        mask: True for pixels that are left out, with the labels' axes or without time. Their label
+            is -1.
     """
 
     rv_type = PottsRV
@@ -103,25 +106,29 @@ class Potts(Discrete):
         shape: Any = None,
         **kwargs: Any,
     ) -> Tensor:
-        directions = count_directions(neighbors)
-        coupling = tensor(coupling, "coupling", (0, 3))
+        timed = int(shape is not None and not np.isscalar(shape) and len(tuple(shape)) == 3)
+        in_frame = count_directions(neighbors)
+        directions = in_frame + timed
+        coupling = tensor(coupling, "coupling", (0, 3 + timed))
         if coupling.ndim and coupling.type.shape[0] not in (None, directions):
             raise InputError(f"{neighbors} neighbors need a coupling with {directions} directions.")
         edges = pt.stack([coupling] * directions) if coupling.ndim == 0 else coupling
         edges = pt.specify_shape(edges, (directions, ...))
+        if in_frame == 2:
+            edges = pt.concatenate([edges[:2], pt.zeros_like(edges[:2]), edges[2:]])
         inputs = [
             tensor(weights, "weights", (1,)),
-            edges if directions == 4 else pt.concatenate([edges, pt.zeros_like(edges)]),
-            tensor(False if mask is None else mask, "mask", (0, 2), "bool"),
+            edges,
+            tensor(False if mask is None else mask, "mask", (0, 2, 2 + timed), "bool"),
         ]
-        return make_variable(PottsRV, inputs, "row, col", shape, kwargs)
+        return make_variable(PottsRV, inputs, "time, " * timed + "row, col", shape, kwargs)
 
     def support_point(
         rv: Tensor, size: Tensor, weights: Tensor, coupling: Tensor, mask: Tensor, shape: Tensor
     ) -> Tensor:
         """The layers interleaved, so that each starts with a share of every region."""
-        mixed = (pt.arange(shape[0])[:, None] + pt.arange(shape[1])) % weights.shape[0]
-        return pt.where(mask, -1, mixed).astype("int8")
+        mixed = (pt.arange(shape[-2])[:, None] + pt.arange(shape[-1])) % weights.shape[0]
+        return pt.broadcast_to(pt.where(mask, -1, mixed), rv.shape).astype("int8")
 
     def logp(
         value: Tensor, weights: Tensor, coupling: Tensor, mask: Tensor, shape: Tensor
@@ -129,8 +136,8 @@ class Potts(Discrete):
         require_constants(weights, coupling, mask)
         k, inside = weights.shape[0], value >= 0
         total = (pt.log(weights / weights.sum())[pt.clip(value, 0, k - 1)] * inside).sum()
-        for direction, (down, right) in enumerate(OFFSETS):
-            here, there = (_FIRST[down], _FIRST[right]), (_FIRST[-down], _FIRST[-right])
+        for direction, offset in enumerate(offsets_of(value.ndim)):
+            here, there = (tuple(_FIRST[sign * step] for step in offset) for sign in (1, -1))
             cut = pt.neq(value[here], value[there]) & inside[here] & inside[there]
             beta = coupling[direction]
             total -= (cut * (beta[here] if beta.ndim else beta)).sum()

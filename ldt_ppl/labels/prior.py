@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ldt_ppl.checks import finite_array, label_image, positive_number, real_array
+from ldt_ppl.checks import MAX_LAYERS, finite_array, label_image, positive_number, real_array
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels.couplings import edge_couplings
 from ldt_ppl.labels.pseudolikelihood import estimate
@@ -19,7 +19,8 @@ class LabelPrior:
     Attributes:
         coupling: log(γ₁/γ₂), at least 0. One number, or one per edge as (direction, row, col).
             An edge is stored at its first pixel, and the directions are right and down, then,
-            for 8 neighbours, down-right and down-left.
+            for 8 neighbours, down-right and down-left. For labels that move it is (direction, time,
+            row, col), with one more direction at the end: the next frame.
         weights: the α, one per layer. None means equal weights.
         neighbors: 4 or 8.
     """
@@ -30,8 +31,9 @@ class LabelPrior:
 
     def __post_init__(self) -> None:
         directions = count_directions(self.neighbors)
-        coupling = finite_array(self.coupling, "coupling", ("direction", "row", "col"))
-        if coupling.ndim and (coupling.ndim != 3 or len(coupling) != directions):
+        coupling = finite_array(self.coupling, "coupling", ("direction", "time", "row", "col"))
+        allowed = (3, directions), (4, directions + 1)
+        if coupling.ndim and (coupling.ndim, len(coupling)) not in allowed:
             raise InputError(
                 f"coupling has shape {coupling.shape}. Pass one number or, for {self.neighbors} "
                 f"neighbors, an array of shape ({directions}, row, col)."
@@ -76,7 +78,7 @@ class LabelPrior:
 def prior_arrays(
     prior: LabelPrior, n_layers: int, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights (K,) and a coupling that broadcasts to (direction, row, col), for one video."""
+    """Weights (K,) and a coupling that broadcasts to (direction, *shape), for one video."""
     if not isinstance(prior, LabelPrior):
         raise InputError(f"The label prior is a {type(prior).__name__}. Pass a LabelPrior.")
     weights = np.ones(n_layers) if prior.weights is None else prior.weights
@@ -84,14 +86,25 @@ def prior_arrays(
         raise InputError(
             f"The label prior has {len(weights)} weights for {n_layers} layers. Give one per layer."
         )
-    if not np.ndim(prior.coupling):
-        return weights, np.full((prior.neighbors // 2, *(1,) * len(shape)), prior.coupling)
-    if prior.coupling.shape[1:] != shape:
+    coupling, in_frame = prior.coupling, prior.neighbors // 2
+    if not np.ndim(coupling):
+        coupling = np.full((in_frame + len(shape) - 2, *(1,) * len(shape)), coupling)
+    elif coupling.shape[1:] != shape:
         raise InputError(
             f"The label prior's couplings are for frames of shape {prior.coupling.shape[1:]}, but "
             f"the video's are {shape}. Build the prior from this video."
         )
-    return weights, prior.coupling
+    if len(shape) == 3 and in_frame == 2:  # the next frame comes after the diagonals
+        coupling = np.insert(coupling, [2, 2], 0.0, axis=0)
+    return weights, coupling
+
+
+def label_frames(value: Any, name: str, n_layers: int = MAX_LAYERS) -> np.ndarray:
+    """As `label_image`, for (time, row, col)."""
+    labels = real_array(value, name, ("time", "row", "col"))
+    if labels.ndim != 3 or not labels.size:
+        raise InputError(f"{name} has shape {labels.shape}. Pass (time, row, col) labels.")
+    return label_image(labels.reshape(len(labels), -1), name, n_layers).reshape(labels.shape)
 
 
 def count_directions(neighbors: int) -> int:
