@@ -30,6 +30,9 @@ from .graphs.ldt_graph import LayeredVideo as LayeredVideo
 from .graphs.ldt_graph import ldt_model as ldt_model
 from .graphs.local_graph import LocalVideo as LocalVideo
 from .graphs.local_graph import local_model as local_model
+from .graphs.moving_graph import MovingVideo as MovingVideo
 from .labels.prior import LabelPrior as LabelPrior
 from .params import Params as Params
+from .tracking.call import track as track
+from .tracking.tracks import Track as Track
 from .video.clips import join_clips as join_clips

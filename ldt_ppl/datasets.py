@@ -10,7 +10,7 @@ from ldt_ppl.checks import MAX_LAYERS, Seed, generator, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.params import DIMS
 
-__all__ = ["rings", "simulate"]
+__all__ = ["drifting", "rings", "simulate"]
 
 DECAY = 0.95
 
@@ -49,6 +49,56 @@ def rings(
     return xr.Dataset(
         {"video": (("time", "row", "col"), video), "labels": (("row", "col"), labels)}
     )
+
+
+def drifting(
+    n_layers: int = 3,
+    *,
+    shape: tuple[int, int] = (64, 96),
+    frames: int = 60,
+    random_seed: Seed = None,
+) -> xr.Dataset:
+    """Round patches that cross a background in lanes of their own, for `track`.
+
+    Each layer is noise that flows in its own direction, whichever way its outline goes. All are
+    equally bright and have equal contrast and grain, so no one frame shows a layer. The first
+    patch starts outside the frame.
+
+    Returns:
+        `video` (time, row, col) in uint8, and the true `labels` (time, row, col): 0 behind.
+
+    Example:
+        >>> scene = ldt.datasets.drifting(random_seed=0)
+        >>> moving = ldt.track(scene.video, 3)
+    """
+    n_layers, shape, frames = _check_sizes(n_layers, shape, frames)
+    rng = generator(random_seed)
+    (time, row, col), lane = (
+        np.ogrid[:frames, : shape[0], : shape[1]],
+        shape[0] / max(n_layers - 1, 1),
+    )
+    radius = 0.48 * min(lane, 0.6 * min(shape))
+    labels, video = np.zeros((frames, *shape), np.int8), np.zeros((frames, *shape))
+    for j, angle in enumerate(2 * np.pi * (np.arange(n_layers) + rng.random()) / n_layers):
+        if j:
+            start, end = (-radius if j == 1 else radius), shape[1] - radius
+            travelled = start + (end - start) * time / (frames - 1)
+            across = travelled if j % 2 else shape[1] - travelled
+            labels[np.hypot(row + 0.5 - (j - 0.5) * lane, col + 0.5 - across) < radius] = j
+        np.copyto(video, _flowing(angle, labels.shape, rng), where=labels == j)
+    video = np.rint(128 + 35 * video + rng.normal(0, 2, video.shape)).clip(0, 255).astype(np.uint8)
+    dims = "time", "row", "col"
+    return xr.Dataset({"video": (dims, video), "labels": (dims, labels)})
+
+
+def _flowing(angle: float, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Smooth noise of unit variance that moves by a pixel a frame, and slowly renews itself."""
+    waves = np.fft.fft2(rng.standard_normal(shape))
+    step = ndimage.fourier_shift(np.full(shape[1:], DECAY + 0j), (np.sin(angle), np.cos(angle)))
+    for t in range(1, shape[0]):
+        waves[t] = step * waves[t - 1] + np.sqrt(1 - DECAY**2) * waves[t]
+    noise = np.fft.ifft2(ndimage.fourier_gaussian(waves, (0, 1.2, 1.2))).real
+    return noise / noise.std()
 
 
 def simulate(

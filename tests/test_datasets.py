@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ldt_ppl.datasets import rings, simulate
+from ldt_ppl.datasets import drifting, rings, simulate
 from ldt_ppl.errors import InputError
 from ldt_ppl.params import DIMS, Params
 
@@ -26,7 +26,7 @@ def test_the_seed_decides_the_video(make):
 
 def test_simulated_video_follows_its_parameters():
     data = simulate(random_seed=0)
-    params = Params(**{name: data[name] for name in DIMS})
+    params = Params(**{name: data[name] for name in DIMS if name in data})
     np.testing.assert_allclose(params.spectral_radius, 0.95)
     signal = (data["loadings"] * data["states"]).sum("state").isel(layer=data["labels"])
     noise = data["video"] - signal
@@ -43,3 +43,14 @@ def test_simulated_video_follows_its_parameters():
 def test_bad_arguments_are_refused(make, bad):
     with pytest.raises(InputError):
         make(**bad)
+
+
+def test_drifting_patches_enter_and_cross_with_the_contrast_of_the_background():
+    scene = drifting(random_seed=0)
+    video, labels = scene["video"].values, scene["labels"].values
+    assert scene.identical(drifting(random_seed=0))
+    assert [np.unique(labels[t]).tolist() for t in (0, -1)] == [[0, 2], [0, 1, 2]]
+    first, last = (np.argwhere(labels[t] == 2).mean(axis=0) for t in (0, -1))
+    assert last[0] == first[0]
+    assert first[1] - last[1] > 50
+    np.testing.assert_allclose([video[labels == j].std() for j in range(3)], 35, rtol=0.1)

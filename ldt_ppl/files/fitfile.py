@@ -17,10 +17,10 @@ def write_fit(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def read_fit(path: str | os.PathLike[str]) -> Result:
-    return read_tree(path, FIT, _result)
+    return read_tree(path, FIT, result_of)
 
 
-def _result(tree: xr.DataTree) -> Result:
+def result_of(tree: xr.DataTree) -> Result:
     result = from_tree(Result, tree, arrays_in="fit")
     if tree.attrs["format_version"] == 1:
         _check_version_1(result)

@@ -13,10 +13,12 @@ from ldt_ppl import models
 from ldt_ppl.bayes import chains as bayes_chains
 from ldt_ppl.bayes.graph import Priors, with_priors
 from ldt_ppl.checks import Seed, whole_number
-from ldt_ppl.files.fitfile import read_fit, write_fit
+from ldt_ppl.files.fitfile import write_fit
+from ldt_ppl.files.trackfile import read_fit_or_track
 from ldt_ppl.graphs.inputs import build, declaration
 from ldt_ppl.prediction import intervals, scores, synthesis
 from ldt_ppl.result import Result, fitted_video
+from ldt_ppl.tracking.tracks import Track
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -155,6 +157,7 @@ class Fit(Result):
         )
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a file that `Fit.save` or the command line wrote, in this or any earlier release."""
-    return Fit(**vars(read_fit(path)))
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the `Fit` or `Track` that `save` or the command line wrote, in any release so far."""
+    saved = read_fit_or_track(path, Track)
+    return saved if isinstance(saved, Track) else Fit(**vars(saved))

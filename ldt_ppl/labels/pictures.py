@@ -16,11 +16,17 @@ PALETTE = np.array(
 TINT = 0.4
 
 
-def frame_rgb(frame: np.ndarray) -> np.ndarray:
-    """A frame in grey, stretched to 0-1 but for its most extreme values. NaN is mid-grey."""
+def grey_range(values: np.ndarray) -> tuple[float, float]:
+    """The values to show as black and as white: the range, but for the most extreme."""
+    known = values[np.isfinite(values)].astype(float)
+    return tuple(np.percentile(known, (0.5, 99.5))) if known.size else (0.0, 0.0)
+
+
+def frame_rgb(frame: np.ndarray, limits: tuple[float, float] | None = None) -> np.ndarray:
+    """A frame in grey, with `limits`, or its own `grey_range`, as 0 and 1. NaN is mid-grey."""
     grey = frame.astype(float).reshape(*frame.shape[:2], -1)[..., :3]
     known = np.isfinite(grey)
-    low, high = np.percentile(grey[known], (0.5, 99.5)) if known.any() else (0.0, 0.0)
+    low, high = limits or grey_range(grey)
     scaled = np.where(known, (grey - low) / (high - low or 1.0), 0.5).clip(0, 1)
     return np.repeat(scaled.mean(axis=2, keepdims=True), 3, axis=2)
 
@@ -33,13 +39,19 @@ def fullest_frame(video: np.ndarray) -> int:
 
 
 def overlay(
-    frame: np.ndarray, labels: np.ndarray, at_least: int = 480, plain: np.ndarray | None = None
+    frame: np.ndarray,
+    labels: np.ndarray,
+    at_least: int = 480,
+    plain: np.ndarray | None = None,
+    limits: tuple[float, float] | None = None,
 ) -> np.ndarray:
     """A uint8 picture of the frame, tinted by layer and with outlined borders. A small frame is
     enlarged by a whole factor, to `at_least` pixels on its longer side. Pixels that are `plain`
     get no tint."""
     zoom = -(-at_least // max(labels.shape))
-    rgb, labels = (x.repeat(zoom, axis=0).repeat(zoom, axis=1) for x in (frame_rgb(frame), labels))
+    rgb, labels = (
+        x.repeat(zoom, axis=0).repeat(zoom, axis=1) for x in (frame_rgb(frame, limits), labels)
+    )
     padded = np.pad(labels, 1, mode="edge")
     around = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
     tint = np.where(np.any([labels != other for other in around], axis=0), 1.0, TINT)[..., None]

@@ -54,9 +54,13 @@ def write_tree(tree: xr.DataTree, path: str | os.PathLike[str], form: Format) ->
 
 
 def read_tree[T](
-    path: str | os.PathLike[str], form: Format, build: Callable[[xr.DataTree], T]
+    path: str | os.PathLike[str],
+    form: Format,
+    build: Callable[[xr.DataTree], T],
+    others: Mapping[Format, Callable[[xr.DataTree], T]] | None = None,
 ) -> T:
-    """What `build` makes of the file's tree. If `build` fails, the file counts as damaged."""
+    """What `build` makes of the file's tree. If `build` fails, the file counts as damaged.
+    `others` are further formats to accept, each with its own `build`."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path is a {type(path).__name__}. Pass the name of a {form.kind} file.")
     if not os.path.isfile(path):
@@ -69,6 +73,9 @@ def read_tree[T](
             with xr.open_datatree(
                 file, engine="h5netcdf", phony_dims="sort", decode_timedelta=times
             ) as tree:
+                for other, its_build in (others or {}).items():
+                    if other.name == tree.attrs["format"]:
+                        form, build = other, its_build
                 _check_header(path, tree.attrs, form)
                 return build(_with_attrs(tree.load(), _restored))
     except (FitFileError, MemoryError):

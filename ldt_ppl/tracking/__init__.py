@@ -1,0 +1,1 @@
+"""Layers that move: the start, `track` and its result."""

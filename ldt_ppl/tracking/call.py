@@ -1,0 +1,177 @@
+"""`track`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ldt_ppl.checks import (
+    MAX_LAYERS,
+    Seed,
+    generator,
+    label_image,
+    positive_number,
+    real_array,
+    whole_number,
+)
+from ldt_ppl.errors import ConvergenceWarning, InputError
+from ldt_ppl.inference import em
+from ldt_ppl.inference.plan import check_layers
+from ldt_ppl.inference.schemes import Gibbs
+from ldt_ppl.labels.prior import label_frames
+from ldt_ppl.models.moving import MODEL
+from ldt_ppl.models.state import Problem
+from ldt_ppl.params import Params
+from ldt_ppl.result import Result
+from ldt_ppl.runtime.hooks import warn
+from ldt_ppl.runtime.memory import require_memory
+from ldt_ppl.runtime.progress import Report, reporting
+from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.search.restarts import find_labels
+from ldt_ppl.tracking import start
+from ldt_ppl.tracking.cells import describe
+from ldt_ppl.tracking.tracks import Track, params_of, theta_of
+from ldt_ppl.video.footage import VIDEO_DIMS, Footage, check_footage, described, video_array
+from ldt_ppl.video.grid import Lattice
+
+FEWEST_FRAMES = 4
+
+
+def track(
+    video: Any,
+    n_layers: int,
+    *,
+    mask: Any = None,
+    init: Any = None,
+    max_iter: int = 100,
+    tol: float | None = None,
+    draws: int = 5,
+    chains: int = 2,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Track:
+    """Segment a video into layers that move: each frame has labels of its own.
+
+    A layer keeps its number throughout, and may enter or leave. Where moving explains the video
+    little better, the labels hold still. Ctrl-C during EM returns its last whole iteration.
+
+    Args:
+        video, mask, max_iter, chains, random_seed, progressbar: as for `fit`.
+        n_layers: how many layers there are in the whole clip.
+        init: labels to start from, which set the layers' numbers: (row, col) or (time, row, col)
+            with -1 where unknown, or a `Fit`. Or a `Track` of this video, to continue.
+        tol: as for `fit`. The default is 0.005.
+        draws: draws per chain in `Track.idata`. Each takes a byte for every frame and pixel.
+
+    Example:
+        >>> moving = ldt.track(ldt.datasets.drifting(random_seed=0).video, 3, random_seed=0)
+        >>> moving.areas.sel(layer=1).plot()
+    """
+    limits = em.Limits(
+        max_iter=whole_number(max_iter, "max_iter", 0),
+        tol=MODEL.tol if tol is None else 0.0 if tol == 0 else positive_number(tol, "tol"),
+        draws=whole_number(draws, "draws"),
+        chains=whole_number(chains, "chains", 2),
+    )
+    rng, array = generator(random_seed), video_array(video)
+    _check_memory(array.shape, whole_number(n_layers, "n_layers"), limits)
+    if isinstance(init, Track | Result) and mask is None:
+        same = np.array_equal(init.video, array, equal_nan=True)
+        mask = (init.labels.values < 0).reshape(-1, *array.shape[1:3])[0] if same else None
+    footage = check_footage(video, mask)
+    k = check_layers(n_layers, footage)
+    if (frames := footage.seen().reshape(len(array), -1).any(axis=1).sum()) < FEWEST_FRAMES:
+        raise InputError(f"{frames} frames are too few to track. Pass at least {FEWEST_FRAMES}.")
+    given = None if init is None else _given_labels(init, footage, k)
+    with reporting(progressbar) as report, serial_blas():
+        earlier = init if isinstance(init, Track) else None
+        result = _solve(footage, k, given, earlier, limits, rng, report)
+    result = replace(result, video=described(video, footage.video))
+    if not result.converged:
+        stop = (
+            "was interrupted" if result.history.attrs["stop"] == "interrupted" else "hit max_iter"
+        )
+        warn(
+            f"EM {stop} before it converged. To go on, pass this track as init=.",
+            ConvergenceWarning,
+        )
+    if empty := np.flatnonzero(result.areas.sum("time") == 0).tolist():
+        warn(f"The layers {empty} are in no frame. Ask for fewer layers.", ConvergenceWarning)
+    return result
+
+
+def _check_memory(shape: tuple[int, ...], k: int, limits: em.Limits) -> None:
+    """Refuse, from the shape alone, a clip that would not fit in memory."""
+    per_site = 260 + 48 * min(k, MAX_LAYERS) + 2 * limits.chains * limits.draws
+    require_memory(
+        per_site * np.prod(shape[:3], dtype=float) + 60 * np.prod(shape, dtype=float),
+        f"Tracking {'×'.join(map(str, shape))} values",
+        "Read fewer frames or smaller ones (--frames, --max-side).",
+    )
+
+
+def _given_labels(init: Any, footage: Footage, k: int) -> np.ndarray:
+    """`init` as (time, row, col) labels."""
+    shape, fitted = footage.video.shape[:3], isinstance(init, Track | Result)
+    if isinstance(init, Params):
+        raise InputError("init is the Params of fixed layers. Pass their Fit, or labels.")
+    if fitted and init.n_layers != k:
+        raise InputError(f"init has {init.n_layers} layers, but n_layers is {k}. Make them agree.")
+    if isinstance(init, Track) and init.video.shape != footage.video.shape:
+        raise InputError(
+            f"init tracks a video of shape {init.video.shape}, but this one has "
+            f"{footage.video.shape}. Pass the labels of one of its frames."
+        )
+    value = init.labels if fitted else init
+    labels = (label_frames if real_array(value, "init").ndim == 3 else label_image)(
+        value, "init", k
+    )
+    if labels.shape not in (shape, shape[1:]):
+        raise InputError(f"init has shape {labels.shape}. Pass labels of {shape[1:]} or {shape}.")
+    labels = np.broadcast_to(np.where(footage.inside, labels, np.int8(-1)), shape)
+    if not fitted and (unused := np.setdiff1d(np.arange(k), labels)).size:
+        raise InputError(f"init has no pixel in layer {unused[0]}. Give each of {k} layers some.")
+    return labels
+
+
+def _solve(
+    footage: Footage,
+    k: int,
+    given: np.ndarray | None,
+    earlier: Track | None,
+    limits: em.Limits,
+    rng: np.random.Generator,
+    report: Report,
+) -> Track:
+    report("Finding a start", 0, None)
+    shape, cells = footage.video.shape[:3], describe(footage)
+    search_rng, em_rng = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
+    if given is None:
+        fixed = np.broadcast_to(find_labels(footage, k, search_rng, None)[0], shape)
+        labels = start.searched(cells, fixed, k, search_rng, report)
+    elif (given < 0)[:, footage.inside].any() or not (earlier or (given != given[0]).any()):
+        labels = start.grown(cells, given, k)
+    else:
+        labels = given
+    labels = np.where(footage.inside, labels, np.int8(-1))
+    between = earlier.frame_coupling if earlier else start.frame_coupling(labels, footage.edges, k)
+    footage = replace(footage, pixel_mean=MODEL.pixel_mean(footage))
+    lattice = Lattice(np.broadcast_to(footage.inside, shape))
+    problem = Problem.of(footage, lattice, start.label_prior(footage, cells[1], between), k)
+    state = MODEL.start(problem, labels, k, 0)
+    if earlier:
+        state = replace(state, theta=theta_of(earlier.params))
+    state, history, idata = em.run(
+        Gibbs(MODEL, problem, state, "site"), state, limits, em_rng, report
+    )
+    probs = state.probs.astype(np.float32).reshape(k, *shape)
+    return Track(
+        video=xr.DataArray(footage.video),
+        labels=xr.DataArray(state.labels(lattice), dims=VIDEO_DIMS[:3], name="labels"),
+        label_probs=xr.DataArray(probs, dims=("layer", *VIDEO_DIMS[:3]), name="label_probs"),
+        params=params_of(state.theta, footage.pixel_mean),
+        frame_coupling=between,
+        history=history,
+        idata=idata,
+    )

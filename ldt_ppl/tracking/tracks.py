@@ -1,0 +1,136 @@
+"""`Track`."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from ldt_ppl.files.trackfile import write_track
+from ldt_ppl.files.write import write_frames
+from ldt_ppl.graphs.inputs import Inputs
+from ldt_ppl.graphs.moving_graph import declare
+from ldt_ppl.labels import pictures
+from ldt_ppl.models.moving import MovingTheta
+from ldt_ppl.models.state import Theta
+from ldt_ppl.runtime.hooks import in_float64
+from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.tracking.cells import describe
+from ldt_ppl.tracking.start import label_prior
+from ldt_ppl.video.footage import check_footage
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Track:
+    """Layers that move, and a model of each. `track` and `load` make one.
+
+    Attributes:
+        labels: (time, row, col), the likeliest layer; -1 where the mask left a pixel out.
+        label_probs: (layer, time, row, col). They show where a border wavers, not rival regions.
+        params: a Dataset of the arguments of `MovingVideo`.
+        frame_coupling: the Potts coupling between frames, for each channel.
+        idata, history, converged, video, n_layers: as in a `Fit`.
+
+    Example:
+        >>> moving = ldt.track(video, 3)
+        >>> moving.to_dataframe().to_csv("areas.csv")
+        >>> moving.write_overlay("overlay.mp4")
+    """
+
+    video: xr.DataArray
+    labels: xr.DataArray
+    label_probs: xr.DataArray
+    params: xr.Dataset
+    frame_coupling: float
+    history: xr.Dataset
+    idata: xr.DataTree
+
+    @property
+    def n_layers(self) -> int:
+        return self.params.sizes["layer"]
+
+    @property
+    def converged(self) -> bool:
+        return self.history.attrs["stop"] == "converged"
+
+    @property
+    def areas(self) -> xr.DataArray:
+        """(time, layer): the number of pixels in each layer."""
+        counts = [(self.labels.values == j).sum(axis=(1, 2)) for j in range(self.n_layers)]
+        coords = {"layer": np.arange(self.n_layers), **self.video.coords}
+        return xr.DataArray(np.transpose(counts), coords, ("time", "layer"), "area")
+
+    @property
+    def centers(self) -> xr.DataArray:
+        """(time, layer, axis): the mean row and col of each layer's pixels; NaN while absent."""
+        z, areas = self.labels.values, self.areas
+        sums = [
+            [(z == j).sum(axis=other) @ np.arange(z.shape[3 - other]) for other in (2, 1)]
+            for j in range(self.n_layers)
+        ]
+        totals = xr.DataArray(sums, {"axis": ["row", "col"]}, ("layer", "axis", "time"))
+        return (totals / areas.where(areas > 0)).transpose("time", "layer", ...).rename("center")
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """A row for each `time` and `layer`: the `area`, and the centre's `row` and `col`."""
+        columns = self.centers.to_dataset("axis").assign(area=self.areas)
+        return columns[["area", "row", "col"]].to_dataframe(["time", "layer"])
+
+    def write_overlay(self, path: str | os.PathLike[str], *, fps: float | None = None) -> None:
+        """Write the video tinted by layer, as .mp4 or .gif, by default at the video's own rate."""
+        video = self.video.values
+        limits = pictures.grey_range(video[:: len(video) // 16 + 1])  # one for all, or it flickers
+        frames = (
+            pictures.overlay(frame, labels, limits=limits)
+            for frame, labels in zip(video, self.labels.values, strict=True)
+        )
+        write_frames(frames, path, self.video.attrs.get("fps") if fps is None else fps)
+
+    def to_pymc(self) -> pm.Model:
+        """The PyMC model of this video at the fitted parameters. Its one free variable is `labels`:
+        start it from this track's, with `initvals`."""
+        footage = check_footage(self.video, self.labels.values[0] < 0)
+        with serial_blas():
+            prior = label_prior(footage, describe(footage)[1], self.frame_coupling)
+        seen = np.isfinite(footage.video)
+        data = {"frames": np.where(seen, footage.video, 0).astype(float), "seen": seen}
+        data |= {"mask": self.labels.values < 0, "pixel_mean": self.params.pixel_mean.values.copy()}
+        data |= {"clip": self.video["clip"].values} if footage.restarts else {}
+        with in_float64(), pm.Model(model=None) as graph:
+            declare(Inputs(data, theta_of(self.params), prior))
+        return graph
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, for `load`. An old file is replaced only by a whole one."""
+        write_track(self, path)
+
+    def __repr__(self) -> str:
+        areas = self.areas.values
+        shares = areas / areas[0].sum()
+        lines = [
+            f"  {j:5d}  {x.mean():6.1%}  {x.min():6.1%}  {x.max():6.1%}  {np.sum(x > 0):6d}"
+            for j, x in enumerate(shares.T)
+        ]
+        return "\n".join(
+            [
+                f"Track of {'×'.join(map(str, self.video.shape))} video",
+                f"  {'converged' if self.converged else 'not converged'} after "
+                f"{self.history.sizes['iteration']} EM iterations",
+                "  layer  pixels   least    most  frames",
+                *lines[:12],
+                *["  …"] * (len(lines) > 12),
+            ]
+        )
+
+
+def params_of(theta: Theta, pixel_mean: np.ndarray) -> xr.Dataset:
+    arrays = theta.arrays(pixel_mean.shape) | {"pixel_mean": np.array(pixel_mean)}
+    color = pixel_mean.ndim == 3
+    dims = {name: [d for d in theta.dims[name] if color or d != "channel"] for name in arrays}
+    return xr.Dataset({name: (dims[name], x) for name, x in arrays.items()}).assign(dof=theta.dof)
+
+
+def theta_of(params: xr.Dataset) -> MovingTheta:
+    return MovingTheta.of({str(name): x.values for name, x in params.items()})
