@@ -11,6 +11,7 @@ from ldt_ppl.errors import InputError
 from ldt_ppl.kernels.dynamics import Dynamics
 from ldt_ppl.kernels.predict import propagate
 from ldt_ppl.kernels.rhythms import Motion, Waves
+from ldt_ppl.labels.potts import one_hot
 from ldt_ppl.params import DIMS, DYNAMICS
 from ldt_ppl.prediction.of_fit import fitted_of
 from ldt_ppl.result import Result
@@ -19,7 +20,7 @@ from ldt_ppl.runtime.threads import map_blocks
 
 type Arrays = dict[str, np.ndarray]  # each with one first axis, for the draws and layers
 
-_NEEDED = (*DYNAMICS, "noise_var", "local_terms", "states", "loading_spread")
+_NEEDED = (*DYNAMICS, "noise_var", "local_terms", "states", "loading_spread", "pixel_scale")
 _BATCH = 32
 
 
@@ -97,7 +98,7 @@ def _measure(arrays: Arrays, grid: np.ndarray, shape: tuple[int, ...]) -> Arrays
     peak, poles = motion.peak(grid, spectrum), np.linalg.eigvals(a).astype(complex)
     order = np.lexsort((-poles.imag, -np.abs(poles).round(9)))
     return {
-        "spectrum": spectrum,
+        "spectrum": spectrum * arrays.get("pixel_scale", np.ones(count))[:, None],
         "peak_frequency": peak,
         "correlation_time": motion.correlation_time(gain, peak),
         "eigenvalues": np.take_along_axis(poles, order, axis=1),
@@ -119,9 +120,10 @@ def _state_moments(arrays: Arrays, frames: int) -> tuple[np.ndarray, np.ndarray]
 def _of_fit(fit: Result) -> tuple[Arrays, dict, tuple[int, ...], dict]:
     given = vars(fit.params) | {"states": fit.states}
     arrays = {name: np.array(given[name]) for name in _NEEDED if given.get(name) is not None}
-    if fit.params.state_dim:
-        fitted, series = fitted_of(fit)
-        arrays["loading_spread"] = fitted.loading_spread(series)
+    fitted, series = fitted_of(fit)
+    member = one_hot(fitted.labels, fit.n_layers) * (series.per_pixel(series.count) > 0)
+    typical = np.exp(member @ np.log(fitted.scales) / np.maximum(member.sum(axis=1), 1))
+    arrays |= {"loading_spread": fitted.loading_spread(series), "pixel_scale": typical}
     return arrays, {"layer": np.arange(fit.n_layers)}, fit.video.shape, fit.video.attrs
 
 

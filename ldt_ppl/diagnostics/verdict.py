@@ -17,6 +17,7 @@ from ldt_ppl.params import DYNAMICS
 
 _APART = 0.9  # two chains are apart at a pixel when their label frequencies differ by this much
 _STUCK_SHARE = 0.01
+_REPORTED = ("peak_frequency", "correlation_time", "drift_speed")
 _LISTED = 12  # elements of a variable
 _OF_THE_BASIS = (*DYNAMICS, "loading_spread")
 
@@ -64,10 +65,11 @@ def summary(source: Any) -> Summary:
         message = "These are independent draws from a mean-field approximation, not from chains."
     elif apart > _STUCK_SHARE:
         status = "stuck"
-        message = (
-            f"The chains stay on different labels at {apart:.1%} of the pixels. Look at "
-            "disagreement(), and start every chain from a good segmentation, such as fit.labels."
-        )
+        message = f"The chains stay on different labels at {apart:.1%} of the pixels. Look at "
+        if of_parameters:
+            message += f"disagreement(). {_disagreements(high, limit, of_parameters.keys())}"
+        else:
+            message += "disagreement(), and start every chain from a good one, such as fit.labels."
     elif (labels == labels[:, :1]).all() and not of_parameters.keys() & {*high.index}:
         status = "frozen"
         message = (
@@ -90,15 +92,18 @@ def summary(source: Any) -> Summary:
 
 def _disagreements(high: pd.Series, limit: float, parameters: Collection[str]) -> str:
     """About what the chains disagree, and what to do."""
-    said = f"R-hat is {high.iloc[0]:.3g} for {high.index[0]}, above {limit:.3g}."
+    said = (
+        [f"R-hat is {high.iloc[0]:.3g} for {high.index[0]}, above {limit:.3g}."]
+        if len(high)
+        else []
+    )
+    if any(name.startswith(("layer_size", "border_length")) for name in high.index):
+        said.append("The borders still creep, so take the layers' areas from fit.alternatives.")
     if unsure := [name for name in high.index if name in parameters]:
-        return (
-            f"{said} Don't report {', '.join(unsure[:4])}{' and others' * (len(unsure) > 4)} yet. "
-            "Run longer chains, or fit a smaller state_dim, which mixes faster."
-        )
-    if high.index.str.match("layer_size|border_length|flips").any():
-        said += " The borders still creep, so the intervals of the layers' areas are too narrow."
-    return said + " The chains agree on the parameters." * bool(parameters) + " Run longer chains."
+        said.append(f"Don't report {', '.join(unsure[:4])}{' and others' * (len(unsure) > 4)} yet.")
+    if sure := [name for name in parameters if name.startswith(_REPORTED) and name not in unsure]:
+        said.append(f"The chains agree on {', '.join(sure)}.")
+    return " ".join([*said, "Run longer chains, or hold the labels with pm.do."])
 
 
 def _parameters(draws: Draws) -> Iterator[tuple[str, np.ndarray]]:
