@@ -16,8 +16,7 @@ from scipy import ndimage
 
 from ldt_ppl.datasets import rings, simulate
 from ldt_ppl.labels.agreement import rand_index
-from ldt_ppl.search import RESTARTS, Proposal, Survey, propose, survey
-from ldt_ppl.search.restarts import AUTO_LAYERS
+from ldt_ppl.search import AUTO_LAYERS, RESTARTS, Proposal, Survey, propose, survey
 from ldt_ppl.video.footage import check_footage
 
 

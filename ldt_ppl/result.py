@@ -26,6 +26,14 @@ class Result:
     criterion: xr.DataArray | None
     idata: xr.DataTree
     corrections: xr.Dataset | None = None
+    alternatives: xr.DataArray | None = None
+
+    def __post_init__(self) -> None:
+        if self.alternatives is None:  # there was no search, so the labels have no rival
+            alone = self.labels.expand_dims("alternative").rename("alternatives").copy()
+            object.__setattr__(
+                self, "alternatives", alone.assign_coords(weight=("alternative", [1.0]))
+            )
 
     @property
     def n_layers(self) -> int:

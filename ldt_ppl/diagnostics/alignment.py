@@ -83,11 +83,14 @@ def _reorder_chains(
 
 def _reorder_fit[R: Result](fit: R, order: np.ndarray) -> R:
     layered = [name for name in DIMS if "layer" in getattr(getattr(fit.params, name), "dims", ())]
-    weights = fit.label_prior.weights
+    weights, known, rivals = fit.label_prior.weights, fit.label_prior.known, fit.alternatives
+    weights = None if weights is None else weights[order]
+    known = None if known is None else renumber(known, order)
     return replace(
         fit,
         params=replace(fit.params, **{name: getattr(fit.params, name)[order] for name in layered}),
-        label_prior=replace(fit.label_prior, weights=None if weights is None else weights[order]),
+        label_prior=replace(fit.label_prior, weights=weights, known=known),
+        alternatives=None if rivals is None else rivals.copy(data=renumber(rivals.values, order)),
         labels=fit.labels.copy(data=renumber(fit.labels.values, order)),
         label_probs=fit.label_probs[order],
         states=None if fit.states is None else fit.states[order],

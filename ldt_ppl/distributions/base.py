@@ -18,7 +18,7 @@ from ldt_ppl.video.footage import VIDEO_DIMS
 
 type Tensor = Any  # a PyTensor variable, or anything array-like that becomes one
 
-_DIMS = DIMS | dict.fromkeys(["labels", "mask", "scales", "seen"], VIDEO_DIMS)
+_DIMS = DIMS | dict.fromkeys(["labels", "known", "mask", "scales", "seen"], VIDEO_DIMS)
 _DIMS["coupling"] = ("direction", "row", "col")
 _DIMS["states"] = ("layer", "row", "col", "time", "state")
 

@@ -16,14 +16,18 @@ from ldt_ppl.checks import MAX_LAYERS, label_image
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError, UnsupportedModelError
 from ldt_ppl.labels import potts
-from ldt_ppl.labels.prior import count_directions, label_frames
+from ldt_ppl.labels.prior import check_known, count_directions, label_frames
 from ldt_ppl.video.grid import Lattice, offsets_of
 
 _FIRST = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
 
 
 def field_of(
-    weights: np.ndarray, coupling: np.ndarray, mask: np.ndarray, shape: tuple[int, ...]
+    weights: np.ndarray,
+    coupling: np.ndarray,
+    mask: np.ndarray,
+    known: np.ndarray,
+    shape: tuple[int, ...],
 ) -> potts.Field:
     """The kernels' form of a Potts variable's inputs. Four neighbours have no diagonal edges."""
     if len(weights) > MAX_LAYERS or not ((weights > 0).all() and np.isfinite(weights).all()):
@@ -32,8 +36,10 @@ def field_of(
         raise InputError("Potts has a negative or infinite coupling. Pass a number of 0 or more.")
     if coupling.shape[1:] not in ((), shape) or mask.shape not in ((), shape, shape[-2:]):
         raise InputError(f"Potts needs a coupling and a mask that suit its shape, {shape}.")
+    if known.ndim:
+        check_known(known, len(weights), shape[-2:])
     edges = coupling if coupling.ndim > 1 else coupling.reshape(-1, *(1,) * len(shape))
-    return potts.make_field(weights, edges, Lattice(np.broadcast_to(mask == 0, shape)))
+    return potts.make_field(weights, edges, Lattice(np.broadcast_to(mask == 0, shape)), known)
 
 
 def is_random(*inputs: Tensor) -> bool:
@@ -62,7 +68,7 @@ def _filter_labels(
 class PottsRV(WholeRV):
     name = "Potts"
     dtype = "int8"
-    parameters = ("weights", "coupling", "mask")
+    parameters = ("weights", "coupling", "mask", "known")
 
     def make_node(self, rng: Any, size: Any, *dist_params: Tensor) -> Apply:  # type: ignore[override]
         node = super().make_node(rng, size, *dist_params)
@@ -73,8 +79,8 @@ class PottsRV(WholeRV):
         return node
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
-        weights, coupling, mask = args
-        return potts.draw_prior(field_of(weights, coupling, mask, shape), rng).reshape(shape)
+        weights, coupling, mask, known = args
+        return potts.draw_prior(field_of(weights, coupling, mask, known, shape), rng).reshape(shape)
 
 
 class Potts(Discrete):
@@ -91,6 +97,10 @@ class Potts(Discrete):
         neighbors: 4 or 8.
         mask: True for pixels that are left out, with the labels' axes or without time. Their label
             is -1.
+        known: (row, col), the labels that are given, and -1 elsewhere.
+
+    Example:
+        >>> z = ldt.Potts("labels", [1, 1], coupling=0.8, shape=(24, 24))
     """
 
     rv_type = PottsRV
@@ -103,6 +113,7 @@ class Potts(Discrete):
         *,
         neighbors: int = 4,
         mask: Tensor = None,
+        known: Tensor = None,
         shape: Any = None,
         **kwargs: Any,
     ) -> Tensor:
@@ -120,20 +131,21 @@ class Potts(Discrete):
             tensor(weights, "weights", (1,)),
             edges,
             tensor(False if mask is None else mask, "mask", (0, 2, 2 + timed), "bool"),
+            tensor(-1 if known is None else known, "known", (0, 2), "int8"),
         ]
         return make_variable(PottsRV, inputs, "time, " * timed + "row, col", shape, kwargs)
 
-    def support_point(
-        rv: Tensor, size: Tensor, weights: Tensor, coupling: Tensor, mask: Tensor, shape: Tensor
-    ) -> Tensor:
+    def support_point(rv: Tensor, size: Tensor, *inputs: Tensor) -> Tensor:
         """The layers interleaved, so that each starts with a share of every region."""
+        weights, _, mask, known, shape = inputs
         mixed = (pt.arange(shape[-2])[:, None] + pt.arange(shape[-1])) % weights.shape[0]
-        return pt.broadcast_to(pt.where(mask, -1, mixed), rv.shape).astype("int8")
+        return pt.broadcast_to(
+            pt.where(mask, -1, pt.where(known < 0, mixed, known)), rv.shape
+        ).astype("int8")
 
-    def logp(
-        value: Tensor, weights: Tensor, coupling: Tensor, mask: Tensor, shape: Tensor
-    ) -> Tensor:
-        require_constants(weights, coupling, mask)
+    def logp(value: Tensor, *inputs: Tensor) -> Tensor:
+        weights, coupling, mask, known, _ = inputs
+        require_constants(weights, coupling, mask, known)
         k, inside = weights.shape[0], value >= 0
         total = (pt.log(weights / weights.sum())[pt.clip(value, 0, k - 1)] * inside).sum()
         for direction, offset in enumerate(offsets_of(value.ndim)):
@@ -141,7 +153,8 @@ class Potts(Discrete):
             cut = pt.neq(value[here], value[there]) & inside[here] & inside[there]
             beta = coupling[direction]
             total -= (cut * (beta[here] if beta.ndim else beta)).sum()
-        valid = pt.where(mask, pt.eq(value, -1), inside & (value < k)).all()
+        allowed = inside & (value < k) & ((known < 0) | pt.eq(value, known))
+        valid = pt.where(mask, pt.eq(value, -1), allowed).all()
         return check_parameters(
             pt.where(valid, total, -np.inf),
             (weights > 0).all(),

@@ -80,7 +80,9 @@ def _params_group(params: Params) -> xr.Dataset:
 def _prior_group(prior: LabelPrior) -> xr.Dataset:
     edges = () if isinstance(prior.coupling, float) else ("direction", "row", "col")
     weights = {} if prior.weights is None else {"weights": ("layer", prior.weights)}
-    arrays = {"coupling": (edges, prior.coupling), **weights}
+    arrays: dict[str, Any] = {"coupling": (edges, prior.coupling), **weights}
+    if prior.known is not None:
+        arrays["known"] = ("row", "col"), prior.known
     return xr.Dataset(arrays, attrs={"neighbors": prior.neighbors})
 
 
@@ -91,5 +93,6 @@ def _from_group(node: xr.DataTree, types: tuple[type, ...]) -> Any:
     if Params in types:
         return Params(**{str(name): x for name, x in group.items()}, dof=group.attrs["dof"])
     if LabelPrior in types:
-        return LabelPrior(group["coupling"], group.get("weights"), group.attrs["neighbors"])
+        weights, known = group.get("weights"), group.get("known")
+        return LabelPrior(group["coupling"], weights, group.attrs["neighbors"], known)
     return group

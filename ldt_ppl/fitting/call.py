@@ -51,6 +51,7 @@ def fit(
     progressbar: bool = True,
     executor: Executor | None = None,
     correct: bool = True,
+    known: Any = None,
 ) -> Fit:
     """Segment a video, and learn each layer's dynamics, by EM.
 
@@ -84,6 +85,8 @@ def fit(
         executor: runs the search's restarts and the candidates of "auto". The fit is the same.
         correct: ignore bars, hot pixels and a burnt-in clock, take blank and flashed frames as
             missing, and even out the exposure. A warning and `Fit.corrections` say what was done.
+        known: scribbles: (row, col) labels that are given, and -1 elsewhere. They bind in the
+            search and in the model, and so fix the layers' numbers.
 
     Example:
         >>> video = ldt.read_video("river.mp4", frames=slice(0, 120), max_side=256)
@@ -112,7 +115,7 @@ def fit(
     if mask is None and is_fit_of(init, array):
         mask = init.labels < 0
     source = check_footage(video, mask)
-    plan = make_plan(source, kind, n_layers, state_dim, label_prior, init, fixed)
+    plan = make_plan(source, kind, n_layers, state_dim, label_prior, init, fixed, known)
     corrections = find_corrections(source, correct)
     footage = apply_corrections(source, corrections)
     with reporting(progressbar) as report:

@@ -18,9 +18,10 @@ from ldt_ppl.fitting.correcting import apply_corrections, find_corrections
 from ldt_ppl.fitting.fitted import Fit
 from ldt_ppl.inference.plan import check_layers
 from ldt_ppl.inference.schemes import SCHEMES
+from ldt_ppl.labels.prior import check_known
 from ldt_ppl.models import NAMES
 from ldt_ppl.runtime.hooks import collecting
-from ldt_ppl.search.restarts import find_labels
+from ldt_ppl.search import explore
 from ldt_ppl.video.footage import check_footage, described, video_array
 
 _SCHEMES: dict[str, Any] = {name: {"inference": name} for name in SCHEMES} | {
@@ -85,8 +86,10 @@ def compare(
             footage = apply_corrections(
                 footage, find_corrections(footage, options.get("correct", True))
             )
-        init = find_labels(footage, k, rng, options.get("executor"))[0]
-        init = init if truth is None else _like(init, truth, k)
+        known = options.get("known")
+        known = None if known is None else check_known(known, k, footage.inside.shape)
+        init = explore(footage, k, rng, options.get("executor"), known).labels
+        init = init if truth is None or known is not None else _like(init, truth, k)
     options |= {
         "init": label_image(init, "init"),
         "mask": mask,

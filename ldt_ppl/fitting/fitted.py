@@ -27,7 +27,9 @@ class Fit(Result):
 
     Attributes:
         labels: (row, col), each pixel's likeliest layer; -1 where the mask left it out.
-        label_probs: (layer, row, col).
+        label_probs: (layer, row, col), over the rival segmentations and each one's borders.
+        alternatives: (alternative, row, col), the distinct rivals, likeliest first, with a `weight`
+            coordinate. Each can be passed as `init`. Without a search, it is `labels` alone.
         params: the estimated `Params`.
         label_prior: the `LabelPrior` that was used.
         idata: the last E-step's draws of labels and states, as an `xarray.DataTree` for ArviZ.

@@ -44,23 +44,16 @@ class Inputs:
         self.site_dims = sites = VIDEO_DIMS[3 - footage["mask"].ndim : 3]
         weights, _ = prior_arrays(prior, len(theta.noise_var), footage["mask"].shape)
         estimated = {name: x for name, x in theta.arrays(shape[1:]).items() if x.size}
-        dims = {
-            "clip": ("time",),
-            "frames": video,
-            "seen": video,
-            "mask": sites,
-            "weights": ("layer",),
-        }
+        dims = {"clip": ("time",), "frames": video, "seen": video, "mask": sites}
+        dims |= {"weights": ("layer",), "known": ("row", "col")}
         dims["coupling"] = ("direction", *sites) if np.ndim(prior.coupling) else ()
-        dims |= {
-            k: tuple(d for d in v if d != "channel" or d in video) for k, v in theta.dims.items()
-        }
-        self.data: dict[str, Tensor] = {}
+        for name, own in theta.dims.items():
+            dims[name] = tuple(dim for dim in own if dim != "channel" or dim in video)
+        of_labels = {"weights": weights, "coupling": prior.coupling, "known": prior.known}
         given = (
-            footage
-            | estimated
-            | {"weights": np.array(weights), "coupling": np.array(prior.coupling)}
+            footage | estimated | {k: np.array(x) for k, x in of_labels.items() if x is not None}
         )
+        self.data: dict[str, Tensor] = {}
         for name, value in sorted(given.items()):
             for dim, length in zip(dims[name], value.shape, strict=True):
                 if dim not in pm.modelcontext(None).dim_lengths:
@@ -79,8 +72,8 @@ class Inputs:
 
     def labels(self) -> Tensor:
         weights, coupling, mask = (self.data[name] for name in ("weights", "coupling", "mask"))
-        neighbors, dims = self.prior.neighbors, self.site_dims
-        return Potts("labels", weights, coupling, neighbors=neighbors, mask=mask, dims=dims)
+        more = {"neighbors": self.prior.neighbors, "known": self.data.get("known")}
+        return Potts("labels", weights, coupling, mask=mask, dims=self.site_dims, **more)
 
     def paths(self) -> Tensor:
         return StatePaths("states", *self.dynamics, clip=self.clip, dims=("layer", "time", "state"))
@@ -116,9 +109,8 @@ def build(
     seen = np.isfinite(array)  # whatever the mask, which pm.set_data may change
     mean = np.zeros(array.shape[1:]) if params.pixel_mean is None else np.array(params.pixel_mean)
     frames = np.where(seen, array, 0).astype(float, copy=False)
-    footage = {"frames": frames, "seen": seen, "mask": ~inside, "pixel_mean": mean} | _clip(
-        clip_edges(video)
-    )
+    footage = {"frames": frames, "seen": seen, "mask": ~inside, "pixel_mean": mean}
+    footage |= _clip(clip_edges(video))
     with in_float64(), pm.Model(model=None) as graph:
         prior = LabelPrior() if prior is None else prior
         declare(Inputs(footage, model.theta.of(vars(params)), prior, parameter))
@@ -130,9 +122,8 @@ def for_em(model: Model, problem: Problem, theta: Theta) -> pm.Model:
     series, shape = problem.series, problem.series.frame_shape
     frames, seen = (x.T.reshape(-1, *shape) for x in (series.values, series.seen))
     mask = ~problem.lattice.inside
-    footage = {"frames": frames, "seen": seen, "mask": mask, "pixel_mean": np.zeros(shape)} | _clip(
-        series.edges
-    )
+    footage = {"frames": frames, "seen": seen, "mask": mask, "pixel_mean": np.zeros(shape)}
+    footage |= _clip(series.edges)
     with in_float64(), pm.Model(model=None) as graph:
         declaration(model)(Inputs(footage, theta, problem.prior, _with_point))
     return graph

@@ -2,10 +2,12 @@
 
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
+from ldt_ppl import search
 from ldt_ppl.errors import ConvergenceWarning
 from ldt_ppl.inference import em
 from ldt_ppl.inference.plan import Plan
@@ -21,7 +23,6 @@ from ldt_ppl.result import Result
 from ldt_ppl.runtime.hooks import warn
 from ldt_ppl.runtime.progress import Report
 from ldt_ppl.runtime.threads import serial_blas
-from ldt_ppl.search.restarts import find_labels
 from ldt_ppl.video.footage import VIDEO_DIMS, Footage
 from ldt_ppl.video.grid import Lattice
 
@@ -40,10 +41,18 @@ def solve(
 ) -> Result:
     report("Finding a start", 0, None)
     search_rng, em_rng = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
-    labels, k, criterion = plan.labels, plan.n_layers, None
-    if k is None or (labels is None and plan.params is None):
-        labels, k, criterion = find_labels(footage, k, search_rng, executor)
+    explore = partial(search.explore, footage, plan.n_layers, search_rng, executor, plan.known)
+    labels, k, rivals, criterion = plan.labels, plan.n_layers, plan.alternatives, None
+    if k is None or (labels is None and (plan.params is None or plan.known is not None)):
+        found = explore()
+        labels, k, rivals, criterion = (
+            found.labels,
+            found.n_layers,
+            found.alternatives,
+            found.criterion,
+        )
     prior = plan.prior or LabelPrior(edge_couplings(footage, model.strength), neighbors=8)
+    prior = prior if plan.known is None else replace(prior, known=plan.known)
     if plan.params and "pixel_mean" in plan.fixed:
         given = plan.params.pixel_mean
         mean = np.zeros(footage.frame_shape) if given is None else given.values
@@ -54,9 +63,7 @@ def solve(
     theta = None if plan.params is None else model.theta.of(vars(plan.params))
     if labels is None:
         assert theta is not None
-        state = model.start_at(
-            problem, theta, lambda: find_labels(footage, k, search_rng, executor)[0]
-        )
+        state = model.start_at(problem, theta, lambda: explore().labels)
     else:
         n = plan.state_dim
         state = model.start(
@@ -70,18 +77,21 @@ def solve(
     )
     arrays, x = state.theta.arrays(footage.frame_shape), state.paths.mean
     probs = state.probs.reshape(k, *footage.inside.shape)
+    probs = probs if rivals is None else search.mixed(rivals, probs)
+    labels = replace(state, probs=probs.reshape(k, -1)).labels(problem.lattice)
     return Result(
         video=xr.DataArray(footage.video, dims=VIDEO_DIMS[: footage.video.ndim], name="video"),
         model=model.name,
         inference=scheme.name,
         params=Params(**arrays, pixel_mean=footage.pixel_mean, dof=state.theta.dof),
         label_prior=prior,
-        labels=xr.DataArray(state.labels(problem.lattice), dims=("row", "col"), name="labels"),
+        labels=xr.DataArray(labels, dims=("row", "col"), name="labels"),
         label_probs=xr.DataArray(probs, dims=("layer", "row", "col"), name="label_probs"),
         states=xr.DataArray(x, dims=("layer", "time", "state"), name="states") if x.size else None,
         history=history,
         criterion=criterion,
         idata=idata,
+        alternatives=rivals,
     )
 
 

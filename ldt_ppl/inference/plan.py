@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from ldt_ppl.checks import MAX_LAYERS, label_image, one_of, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.inference.em import Limits
-from ldt_ppl.labels.prior import LabelPrior, prior_arrays
+from ldt_ppl.labels.prior import LabelPrior, check_known, prior_arrays
 from ldt_ppl.models.base import Model
 from ldt_ppl.params import FIELDS, OF_SOME_MODELS, Params, check_params
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.memory import require_memory
-from ldt_ppl.search.restarts import AUTO_LAYERS
+from ldt_ppl.search import AUTO_LAYERS
 from ldt_ppl.video.footage import Footage
 
 
@@ -29,6 +30,8 @@ class Plan:
     labels: np.ndarray | None = None
     params: Params | None = None
     states: np.ndarray | None = None
+    known: np.ndarray | None = None
+    alternatives: xr.DataArray | None = None
 
 
 def check_memory(
@@ -70,6 +73,7 @@ def make_plan(
     prior: LabelPrior | None,
     init: Any,
     fixed: Iterable[str],
+    known: Any,
 ) -> Plan:
     names = [fixed] if isinstance(fixed, str) else list(fixed or ())
     held = frozenset(one_of(name, "A name in fixed", FIELDS) for name in names)
@@ -96,12 +100,34 @@ def make_plan(
         raise InputError(f"init has {init.n_layers} layers, but n_layers is {k}. Make them agree.")
     if params is not None:
         check_params(params, footage.frame_shape, model.parameters)
+    known = _known(footage, k, getattr(prior, "known", None) if known is None else known)
     if labels is not None and k is not None:
-        labels = _start_labels(labels, footage, k, all_used=not isinstance(init, Result))
+        labels = _start_labels(labels, footage, k, known, all_used=not isinstance(init, Result))
     if prior is not None:
-        prior_arrays(prior, k or 1, footage.inside.shape)
-    return Plan(
-        k, _state_dim(footage, model, state_dim, params), held, prior, labels, params, states
+        prior_arrays(prior, k or max(AUTO_LAYERS), footage.inside.shape)
+    n, rivals = _state_dim(footage, model, state_dim, params), _rivals(init, footage, known)
+    return Plan(k, n, held, prior, labels, params, states, known, rivals)
+
+
+def _known(footage: Footage, k: int | None, given: Any) -> np.ndarray | None:
+    if given is None:
+        return None
+    known = check_known(given, k or max(AUTO_LAYERS), footage.inside.shape)
+    return np.where(footage.inside, known, -1).astype(np.int8)
+
+
+def _rivals(init: Any, footage: Footage, known: np.ndarray | None) -> xr.DataArray | None:
+    """Those of a fit that is continued, unless another mask or new scribbles overrule them."""
+    rivals = init.alternatives if isinstance(init, Result) else None
+    if rivals is None or "border_doubt" not in rivals.coords:  # only a search leaves that
+        return None
+    obeys = known is None or ((rivals.values == known) | (known < 0)).all()
+    if not (obeys and np.array_equal(rivals[0] >= 0, footage.inside)):
+        return None
+    return (
+        rivals
+        if known is None
+        else rivals.assign_coords(border_doubt=rivals.border_doubt * (known < 0))
     )
 
 
@@ -124,13 +150,16 @@ def check_layers(n_layers: Any, footage: Footage) -> int:
     return k
 
 
-def _start_labels(image: Any, footage: Footage, k: int, all_used: bool) -> np.ndarray:
+def _start_labels(
+    image: Any, footage: Footage, k: int, known: np.ndarray | None, all_used: bool
+) -> np.ndarray:
     labels = label_image(image, "init", k)
     if labels.shape != footage.inside.shape:
         raise InputError(
             f"init has shape {labels.shape}. Pass labels like a frame, {footage.inside.shape}."
         )
     labels[~footage.inside] = -1
+    labels = labels if known is None else np.where(known < 0, labels, known)
     if all_used and (unused := np.setdiff1d(np.arange(k), labels)).size:
         raise InputError(f"init has no pixel in layer {unused[0]}. Give each of {k} layers some.")
     return labels

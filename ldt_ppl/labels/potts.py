@@ -6,7 +6,7 @@ Each update sees the data only as a (K, N) table of log-likelihoods. Labels are 
 with -1 at pixels that are left out.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.video.grid import Lattice
 
 PRIOR_SWEEPS = 100
+RULED_OUT = -1e15  # a log-likelihood; finite, so that it can be multiplied by 0
 NEGLIGIBLE = -37.0  # exp of this vanishes when added to one
 
 
@@ -23,11 +24,14 @@ class Field(NamedTuple):
     strides: np.ndarray  # (E,)
     inside: np.ndarray  # (N,) bool
     sides: np.ndarray  # (N, 2) bool: the site has a neighbour to its right, and below it
+    known: np.ndarray  # (N,) int8: a given label, or -1; empty if none is given
 
 
-def make_field(weights: np.ndarray, coupling: np.ndarray, lattice: Lattice) -> Field:
+def make_field(
+    weights: np.ndarray, coupling: np.ndarray, lattice: Lattice, known: Any = -1
+) -> Field:
     """`coupling` broadcasts to the lattice's first directions. Any after them are left out."""
-    edges = lattice.edges()
+    edges, given = lattice.edges(), np.where(lattice.inside, known, -1).astype(np.int8).ravel()
     beta = (coupling * edges[: len(coupling)]).reshape(len(coupling), -1)
     used = np.flatnonzero(beta.any(axis=1) | (np.arange(len(beta)) < 2))
     return Field(
@@ -36,6 +40,16 @@ def make_field(weights: np.ndarray, coupling: np.ndarray, lattice: Lattice) -> F
         strides=lattice.strides()[used],
         inside=np.array(lattice.inside, dtype=bool).ravel(),
         sides=np.ascontiguousarray(edges[:2].reshape(2, -1).T),
+        known=given if (given >= 0).any() else given[:0],
+    )
+
+
+def obeying(field: Field, table: np.ndarray) -> np.ndarray:
+    """The table, with every label but the known one ruled out wherever one is known."""
+    if not len(field.known):
+        return table
+    return np.where(
+        (field.known < 0) | (field.known == np.arange(len(table))[:, None]), table, RULED_OUT
     )
 
 
@@ -68,7 +82,7 @@ def _choose(score: np.ndarray, uniform: float) -> int:
 def _site_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
-    log_weights, coupling, strides, inside, _ = field
+    log_weights, coupling, strides, inside = field[:4]
     z = labels.copy()
     score = np.empty(len(table))
     for i in range(len(z)):
@@ -93,7 +107,7 @@ def site_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw each label in turn given its neighbours' latest values: (11)-(14)."""
-    return _site_sweep(field, table, labels, rng.random(len(labels)))
+    return _site_sweep(field, obeying(field, table), labels, rng.random(len(labels)))
 
 
 @kernel(inline="always")
@@ -108,7 +122,7 @@ def _find(parent: np.ndarray, i: int) -> int:
 def _cluster_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, waits: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
-    log_weights, coupling, strides, inside, _ = field
+    log_weights, coupling, strides, inside = field[:4]
     parent = np.arange(len(labels))
     for i in range(len(labels)):
         for e in range(len(strides)):
@@ -133,23 +147,28 @@ def cluster_sweep(
     """Swendsen-Wang: bond equal neighbours with probability 1 - exp(-β), then relabel each
     cluster as a whole, in proportion to the product of its pixels' weights and likelihoods."""
     waits = rng.standard_exponential(field.coupling.shape)
-    return _cluster_sweep(field, table, labels, waits, rng.random(len(labels)))
+    return _cluster_sweep(field, obeying(field, table), labels, waits, rng.random(len(labels)))
 
 
 def draw_prior(field: Field, rng: np.random.Generator) -> np.ndarray:
     """`PRIOR_SWEEPS` cluster sweeps, from labels that are independent with the prior weights."""
     k, n = len(field.log_weights), len(field.inside)
     start = rng.choice(k, size=n, p=np.exp(field.log_weights))
+    start = np.where(field.known < 0, start, field.known) if len(field.known) else start
     labels, table = np.where(field.inside, start, -1).astype(np.int8), np.zeros((k, n))
     for _ in range(PRIOR_SWEEPS):
         labels = cluster_sweep(field, table, labels, rng)
     return labels
 
 
-@kernel()
 def mean_field_sweep(field: Field, table: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Set each q(zᵢ) in turn to its best value given the others. `probs` is (K, N)."""
-    log_weights, coupling, strides, inside, _ = field
+    return _mean_field_sweep(field, obeying(field, table), probs)
+
+
+@kernel()
+def _mean_field_sweep(field: Field, table: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    log_weights, coupling, strides, inside = field[:4]
     q = probs.copy()
     score = np.empty(len(table))
     for i in range(q.shape[1]):
@@ -192,7 +211,7 @@ def describe(
     field: Field, table: np.ndarray, labels: np.ndarray
 ) -> tuple[float, float, int, np.ndarray]:
     """Log-likelihood, log prior, border length (in pixel sides) and layer sizes of `labels`."""
-    log_weights, coupling, strides, _, sides = field
+    log_weights, coupling, strides, _, sides, _ = field
     sizes = np.zeros(len(table), np.int64)
     likelihood, prior, border = 0.0, 0.0, 0
     for i in range(len(labels)):

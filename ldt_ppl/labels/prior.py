@@ -23,11 +23,16 @@ class LabelPrior:
             row, col), with one more direction at the end: the next frame.
         weights: the α, one per layer. None means equal weights.
         neighbors: 4 or 8.
+        known: (row, col), the labels that are given, and -1 elsewhere. They always hold.
+
+    Example:
+        >>> ldt.fit(video, 2, label_prior=ldt.LabelPrior(1.5, neighbors=8))
     """
 
     coupling: Any = 1.0
     weights: Any = None
     neighbors: int = 4
+    known: Any = None
 
     def __post_init__(self) -> None:
         directions = count_directions(self.neighbors)
@@ -42,6 +47,8 @@ class LabelPrior:
             raise InputError("coupling is negative. Pass 0 or more: neighbours tend to agree.")
         object.__setattr__(self, "coupling", coupling if coupling.ndim else float(coupling))
         object.__setattr__(self, "neighbors", 2 * directions)
+        if self.known is not None:
+            object.__setattr__(self, "known", label_image(self.known, "known"))
         if self.weights is not None:
             weights = finite_array(self.weights, "weights")
             if weights.ndim != 1 or not weights.size or (weights <= 0).any():
@@ -72,7 +79,10 @@ class LabelPrior:
         if np.ndim(self.coupling):
             coupling = f"<per edge, mean {coupling}>"
         weights = None if self.weights is None else [float(f"{w:.3g}") for w in self.weights]
-        return f"LabelPrior(coupling={coupling}, weights={weights}, neighbors={self.neighbors})"
+        known = "" if self.known is None else f", known=<{np.sum(self.known >= 0)} pixels>"
+        return (
+            f"LabelPrior(coupling={coupling}, weights={weights}, neighbors={self.neighbors}{known})"
+        )
 
 
 def prior_arrays(
@@ -86,6 +96,8 @@ def prior_arrays(
         raise InputError(
             f"The label prior has {len(weights)} weights for {n_layers} layers. Give one per layer."
         )
+    if prior.known is not None:
+        check_known(prior.known, n_layers, shape[-2:])
     coupling, in_frame = prior.coupling, prior.neighbors // 2
     if not np.ndim(coupling):
         coupling = np.full((in_frame + len(shape) - 2, *(1,) * len(shape)), coupling)
@@ -97,6 +109,13 @@ def prior_arrays(
     if len(shape) == 3 and in_frame == 2:  # the next frame comes after the diagonals
         coupling = np.insert(coupling, [2, 2], 0.0, axis=0)
     return weights, coupling
+
+
+def check_known(known: Any, n_layers: int, shape: tuple[int, ...]) -> np.ndarray:
+    image = label_image(known, "known", n_layers)
+    if image.shape != shape:
+        raise InputError(f"known has shape {image.shape}. Pass labels like a frame, {shape}.")
+    return image
 
 
 def label_frames(value: Any, name: str, n_layers: int = MAX_LAYERS) -> np.ndarray:

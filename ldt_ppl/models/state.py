@@ -37,8 +37,10 @@ class Problem:
 
     @classmethod
     def of(cls, footage: Footage, lattice: Lattice, prior: LabelPrior, n_layers: int) -> Self:
-        series = Series.of(footage)
-        field = potts.make_field(*prior_arrays(prior, n_layers, lattice.inside.shape), lattice)
+        series, known = Series.of(footage), -1 if prior.known is None else prior.known
+        field = potts.make_field(
+            *prior_arrays(prior, n_layers, lattice.inside.shape), lattice, known
+        )
         return cls(series, lattice, prior, field, footage.variance)
 
     @classmethod

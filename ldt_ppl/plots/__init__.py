@@ -2,8 +2,10 @@
 
 from ldt_ppl.plots.layers import disagreement, history, labels, segmentation, uncertainty
 from ldt_ppl.plots.motion import dynamics, predictive_check
+from ldt_ppl.plots.rivals import alternatives
 
 __all__ = [
+    "alternatives",
     "disagreement",
     "dynamics",
     "history",

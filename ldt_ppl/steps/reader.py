@@ -66,9 +66,12 @@ class LabelReader:
         return np.array(self.inputs["labels"](point), np.int8, order="C")
 
     def field(self, point: Point) -> potts.Field:
-        sources = ["weights", "coupling", "mask", *self.inputs.keys() & {"frames"}]
+        sources = ["weights", "coupling", "mask", "known", *self.inputs.keys() & {"frames"}]
         return self._derived(
-            "field", point, sources, lambda *x: field_of(x[0], x[1], x[2], self.labels(point).shape)
+            "field",
+            point,
+            sources,
+            lambda *x: field_of(x[0], x[1], x[2], x[3], self.labels(point).shape),
         )
 
     def table(self, point: Point, memo: Memo) -> tuple[np.ndarray, Follow, float]:

@@ -28,7 +28,7 @@ from ldt_ppl.runtime.hooks import warn
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.runtime.progress import Report, reporting
 from ldt_ppl.runtime.threads import serial_blas
-from ldt_ppl.search.restarts import find_labels
+from ldt_ppl.search import explore
 from ldt_ppl.tracking import start
 from ldt_ppl.tracking.cells import describe
 from ldt_ppl.tracking.tracks import Track, params_of, theta_of
@@ -148,7 +148,7 @@ def _solve(
     shape, cells = footage.video.shape[:3], describe(footage)
     search_rng, em_rng = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
     if given is None:
-        fixed = np.broadcast_to(find_labels(footage, k, search_rng, None)[0], shape)
+        fixed = np.broadcast_to(explore(footage, k, search_rng).labels, shape)
         labels = start.searched(cells, fixed, k, search_rng, report)
     elif (given < 0)[:, footage.inside].any() or not (earlier or (given != given[0]).any()):
         labels = start.grown(cells, given, k)

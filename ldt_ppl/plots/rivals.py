@@ -1,17 +1,28 @@
 """Rival segmentations, side by side."""
 
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
-import xarray as xr
 
 from ldt_ppl.errors import InputError
-from ldt_ppl.labels import pictures
+from ldt_ppl.plots.parts import check_fit
+from ldt_ppl.result import Result, layers_over, typical_frame
 
 COLUMNS = 4
 
 
-def side_by_side(video: np.ndarray, rivals: xr.DataArray, axes: object = None) -> np.ndarray:
-    """Each of the `rivals` over one frame, with its weight. Given `axes` take the likeliest."""
+def alternatives(fit: Result, *, axes: object = None) -> np.ndarray:
+    """Each of the fit's rival segmentations over one frame, with its weight. If there are fewer
+    `axes` than rivals, they take the likeliest.
+
+    Example:
+        >>> ldt.plots.alternatives(fit)
+        >>> other = ldt.fit(video, 3, init=fit.alternatives[1])
+    """
+    check_fit(fit)
+    video, rivals = fit.video.values, fit.alternatives
+    assert rivals is not None
     count = rivals.sizes["alternative"]
     if axes is None:
         rows, cols = -(-count // COLUMNS), min(count, COLUMNS)
@@ -21,10 +32,10 @@ def side_by_side(video: np.ndarray, rivals: xr.DataArray, axes: object = None) -
     panels = np.ravel(np.array(axes, dtype=object))
     if not len(panels) or not all(isinstance(ax, plt.Axes) for ax in panels):
         raise InputError("axes must hold Matplotlib axes. Pass those of plt.subplots, or None.")
-    frame = video[pictures.fullest_frame(video)]
+    frame = typical_frame(fit)
     for ax in panels:
         ax.set_axis_off()
     for i, (ax, rival) in enumerate(zip(panels, rivals, strict=False)):
-        ax.imshow(pictures.overlay(frame, rival.values))
+        ax.imshow(layers_over(replace(fit, labels=rival), frame))
         ax.set_title(f"Alternative {i}: weight {float(rival.weight):.3f}")
     return panels[:count]
