@@ -1,0 +1,108 @@
+"""The local model's gaps and one-step errors, against its dense Gaussian."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from local_oracle import Dense, tiny_local
+from scipy import integrate, stats
+
+from ldt_ppl.kernels.dynamics import Paths
+from ldt_ppl.models.local_predictor import LocalPredictor
+from ldt_ppl.models.local_score import Scorer
+from ldt_ppl.models.local_state import LocalTheta
+from ldt_ppl.models.predictor import Fitted
+from ldt_ppl.video.series import Series
+
+
+class Case:
+    """Random parameters, labels, scales and loadings, for a random video."""
+
+    def __init__(self, shape, frames, n=0, missing=0.0):
+        self.video, self.params = tiny_local(frames=frames, shape=shape, n=n)
+        rng = np.random.default_rng(1)
+        self.video[1:][rng.random(self.video[1:].shape) < missing] = np.nan
+        self.labels, self.scales = rng.integers(2, size=shape[:2]), rng.uniform(0.5, 2, shape[:2])
+        self.loadings, self.n = rng.normal(size=(np.prod(shape), n)), n
+
+    def series(self, video):
+        return Series.from_video(video, self.params.pixel_mean.values, np.isfinite(video))
+
+    @property
+    def fitted(self):
+        theta = LocalTheta.of(vars(self.params))
+        return Fitted(theta, self.labels.ravel(), self.loadings, self.scales.ravel())
+
+    def scorer(self, frames):
+        """Its states start with covariance I."""
+        cov = np.broadcast_to(np.eye(self.n), (2, frames, self.n, self.n))
+        paths = Paths(np.zeros((2, frames, self.n)), cov, cov[:, 1:])
+        return Scorer(self.fitted, self.fitted.theta, self.series(self.video[:frames]), paths, 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (3, 3, 3)])
+@pytest.mark.parametrize("clip", [[0] * 6, [0, 0, 0, 0, 1, 1]])
+def test_gaps_have_the_dense_posterior(shape, clip):
+    case = Case(shape, 6, missing=0.35)
+    case.video[3], case.video[:, 1, 1], case.labels[1, 1] = np.nan, np.nan, -1
+    seen = np.isfinite(case.video)
+    same = seen.sum(axis=0).reshape(*shape[:2], -1)
+    if len(shape) == 3:  # so that a pixel's channels share the factor for its uncertain mean
+        same[:] = 4
+    point = {"labels": case.labels, "scales": case.scales * (1 + 1 / np.maximum(same[..., 0], 1))}
+    mean, cov = Dense(case.params, seen, clip).gaps_given(case.video, point)
+
+    edges = np.r_[np.unique(clip, return_index=True)[1], 6]
+    series = replace(case.series(case.video), edges=edges)
+    series = replace(series, count=same.ravel() * (series.count > 0) * 1.0)
+    field, rng = LocalPredictor(case.fitted, series)._gaps, np.random.default_rng(0)
+    sd = np.sqrt(np.diag(cov))
+    np.testing.assert_allclose(field.mean() / sd, mean / sd, atol=0.02)
+    np.testing.assert_allclose(field.variance(1600, rng), sd**2, rtol=4.5 * (2 / 1600) ** 0.5)
+    draws = np.array([field.mean(rng) for _ in range(10)])
+    whitened = np.linalg.solve(np.linalg.cholesky(cov), (draws - mean).T)
+    assert np.mean(whitened**2) == pytest.approx(1, abs=4 * (2 / whitened.size) ** 0.5)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (2, 3, 3)])
+@pytest.mark.parametrize("n", [0, 2])
+def test_one_step_errors_factor_the_dense_density(shape, n):
+    case = Case(shape, 5, n)
+    case.params = replace(case.params, opening_var=np.ones((2, 2)))
+    dense = Dense(case.params, np.isfinite(case.video))
+    t, r, c, d = dense.places.T
+    z, centred = case.labels[r, c], dense.filled(case.video, [])
+    matrix, rho = dense.operator(case.labels)
+    noise = rho**2 * case.scales[r, c] * case.params.noise_var.values[z]
+    cov, loadings = np.diag(noise), np.tile(case.loadings, (5, 1)) * rho[:, None]
+    for j, (a, q) in enumerate(zip(case.params.transition.values, case.params.state_cov.values)):
+        powers = [np.linalg.matrix_power(a, lag) if n else a for lag in range(5)]
+        for born in range(5):  # the noise that enters the states in this frame
+            reach = (
+                np.vecmat(loadings, np.array(powers)[t - born]) * ((z == j) & (t >= born))[:, None]
+            )
+            cov += reach @ (q if born else np.eye(n)) @ reach.T
+    expected = stats.multivariate_normal(cov=cov).logpdf(matrix @ centred)
+
+    _, errors, wider = zip(*case.scorer(3)._errors(case.series(case.video[3:])), strict=True)
+    errors, wider = (np.moveaxis(x, 1, -1).ravel() for x in (np.array(errors), np.array(wider)))
+    total = np.sum(stats.norm.logpdf(errors, scale=np.sqrt(noise)) - np.log(wider))
+    assert total == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("place", [(0, 0, 0, 0), (1, 1, 1, 1), (1, 2, 0, 2)])
+def test_each_density_integrates_to_1_and_reads_nothing_later(place):
+    case = Case((3, 3, 3), 12, n=1, missing=0.15)
+    scorer, following = case.scorer(10), case.video[10:].copy()
+    learn, fits = scorer._learn, []
+    scorer._learn = lambda *given: fits[0] if fits else fits.append(learn(*given)) or fits[0]
+
+    def logs(value):
+        following[place] = value
+        return np.moveaxis(list(scorer.log_densities(case.series(following))), 1, -1)
+
+    before = np.ravel_multi_index(place, following.shape)
+    np.testing.assert_array_equal(logs(-3.0).ravel()[:before], logs(5.0).ravel()[:before])
+    steps = np.linspace(-4.5, 4.5, 61)
+    density = [np.exp(logs(5 * np.sinh(x))[place]) * 5 * np.cosh(x) for x in steps]
+    assert integrate.trapezoid(density, steps) == pytest.approx(1, abs=0.005)
