@@ -31,6 +31,7 @@ class LocalPredictor(Predictor):
         self.fitted, self.variance = fitted, series.energy.sum() / series.count.sum()
         self.floor = max(series.rounding, FLOOR * self.variance)
         self.image = self.labels.reshape(series.frame_shape[:2])
+        self.ages = np.concatenate([np.arange(length) for length in np.diff(series.edges)])
         self.rows = np.flatnonzero(series.per_series(self.labels) >= 0)
         self.filled = Filled(series, self.theta.mix, gaps.Holes.of(series).bridged(series))
         self.spread = np.empty(self.theta.dynamics.state_cov.shape)  # only its shape is read
@@ -82,7 +83,9 @@ class LocalPredictor(Predictor):
     @cached_property
     def _forecaster(self) -> Forecaster:
         seen = self._video(self.series.seen)
-        return Forecaster(self._clip(), seen, self.image, float(self.floor / self.variance))
+        return Forecaster(
+            self._clip(), self.ages, seen, self.image, float(self.floor / self.variance)
+        )
 
     def half_width(self, prob: float, ahead: int) -> float:
         return self._forecaster.half_width(prob) if ahead else super().half_width(prob, ahead)
@@ -106,7 +109,7 @@ class LocalPredictor(Predictor):
         return np.stack([self.member @ frame.sum(axis=0).ravel() for frame in frames], axis=1)
 
     def simulate(self, frames: int, noise: bool, rng: Rng) -> Iterator[Values]:
-        video = synthesize(self._clip(rng), self.image, frames, noise, rng)
+        video = synthesize(self._clip(rng), self.ages, self.image, frames, noise, rng)
         for start in range(0, frames, BLOCK):
             times = slice(start, start + BLOCK)
             yield times, self.rows, self._by_series(video[times]) * self.variance**0.5

@@ -28,13 +28,16 @@ def _pooled(half: np.ndarray) -> np.ndarray:
     return np.roll(rows, 1, axis=-2) + 2 * rows + np.roll(rows, -1, axis=-2)
 
 
-def _reflections(waves: np.ndarray, order: int) -> np.ndarray:
+def _reflections(waves: np.ndarray, ages: np.ndarray) -> np.ndarray:
     """Burg's partial autocorrelations. Each is below 1 in modulus, which is what stable means."""
+    order = int(np.clip(len(waves) // 4, 1, ORDER))
     result = np.empty((order, *waves.shape[1:]), waves.dtype)
     forward = backward = waves
     least = 2 * WHITE * _energy(waves) + 1e-20
     for lag in range(order):
         forward, backward = forward[1:], backward[:-1]
+        if (joins := ages[lag + 1 :, None, None, None] <= lag).any():
+            forward, backward = forward * ~joins, backward * ~joins
         cross = _pooled((forward * backward.conj()).sum(axis=0))
         result[lag] = k = 2 * cross / _pooled(_energy(forward) + _energy(backward) + least)
         if lag + 1 < order:
@@ -60,14 +63,13 @@ class Waves(NamedTuple):
     reflections: np.ndarray  # (order, colour, SIDE, SIDE/2 + 1), complex
 
     @classmethod
-    def fit(cls, video: np.ndarray, taper: np.ndarray) -> "Waves":
+    def fit(cls, video: np.ndarray, ages: np.ndarray, taper: np.ndarray) -> "Waves":
         """From centred float32 frames, of at most SIDE pixels a side, seen through `taper`."""
         video = video * (taper / np.linalg.norm(taper))
         flat = video.reshape(*video.shape[:2], -1)
         colours = np.linalg.eigh((flat @ flat.mT).sum(axis=0))[1]
         waves = fft.rfft2(_recoloured(colours.T, video), (SIDE, SIDE))
-        order = int(np.clip(len(video) // 4, 1, ORDER))
-        return cls(colours, _energy(waves) / len(video), _reflections(waves, order))
+        return cls(colours, _energy(waves) / len(video), _reflections(waves, ages))
 
     def coefficients(self, order: int = ORDER) -> np.ndarray:
         """a for the best prediction from the last `order` frames, the oldest first (Levinson)."""

@@ -41,10 +41,15 @@ class Forecaster:
     """For a video whose gaps are filled. Variances count as at least `floor`."""
 
     def __init__(
-        self, video: np.ndarray, seen: np.ndarray, labels: np.ndarray, floor: float
+        self,
+        video: np.ndarray,
+        ages: np.ndarray,
+        seen: np.ndarray,
+        labels: np.ndarray,
+        floor: float,
     ) -> None:
-        self.video, self.labels, self.floor = video, labels, floor
-        self.patchwork, self.spread = Patchwork(video, labels), _spread(video, labels, floor)
+        self.video, self.ages, self.labels, self.floor = video, ages, labels, floor
+        self.patchwork, self.spread = Patchwork(video, ages, labels), _spread(video, labels, floor)
         frames = len(video)
         horizon = min(max(frames // 4, 1), HORIZON)
         starts = np.linspace(frames // 2, frames - max(horizon // 2, 1), STARTS).round()
@@ -57,14 +62,18 @@ class Forecaster:
         ]
         self.sizes = np.maximum.accumulate(bounds) / ndtri(0.5 + LEVEL / 2)
 
+    def _after(self, past: np.ndarray, ahead: int) -> np.ndarray:
+        return self.patchwork.forecast(past[-1 - self.ages[len(past) - 1] :], ahead)
+
     def _backtest(self, seen: np.ndarray, start: int, horizon: int) -> np.ndarray:
         """The size of the errors in each frame from `start` on, and then of the last of those
         frames itself, in units of `_spread`. NaN where nothing was seen."""
         mean, span = self.video[:start].mean(axis=0), slice(start, start + horizon)
         past, actual = self.video[:start] - mean, self.video[span] - mean
         actual[~seen[span]] = np.nan
+        actual[self.ages[span] <= np.arange(len(actual))] = np.nan  # a later clip
         misses = np.full((horizon + 1, *mean.shape), np.nan, np.float32)
-        misses[: len(actual)] = actual - self.patchwork.forecast(past, len(actual))
+        misses[: len(actual)] = actual - self._after(past, len(actual))
         misses[-1] = actual[-1]
         return np.abs(misses) / _spread(past, self.labels, self.floor)
 
@@ -76,7 +85,7 @@ class Forecaster:
         sizes = np.minimum(tested[-1] * growth, limit)
         sizes[: len(tested)] = tested[:ahead]
         variance = (sizes[:, None, self.labels] * self.spread) ** 2
-        return self.patchwork.forecast(self.video, ahead), np.maximum(variance, self.floor)
+        return self._after(self.video, ahead), np.maximum(variance, self.floor)
 
     def half_width(self, prob: float) -> float:
         """In sds. Errors have heavier tails than a Gaussian, so each level has its own quantile."""

@@ -59,14 +59,16 @@ def cover(labels: np.ndarray) -> list[Patch]:
 class Patchwork:
     """Fitted to a centred float32 video."""
 
-    def __init__(self, video: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(self, video: np.ndarray, ages: np.ndarray, labels: np.ndarray) -> None:
         self.patches, self.frame_shape = cover(labels), video.shape[1:]
-        self.waves = list(
-            self._each(lambda i: Waves.fit(video[self.patches[i].where], self.patches[i].taper))
-        )
+
+        def fit(i: int) -> Waves:
+            return Waves.fit(video[self.patches[i].where], ages, self.patches[i].taper)
+
+        self.waves = list(self._each(fit))
 
     def forecast(self, past: np.ndarray, ahead: int) -> np.ndarray:
-        """The expected frames after `past`."""
+        """The expected frames after `past`, which is all of one clip."""
 
         def part(i: int) -> np.ndarray:
             where, weight, _ = self.patches[i]

@@ -13,7 +13,12 @@ BLOCK = 8  # frames
 
 
 def _gaussian(
-    clip: np.ndarray, labels: np.ndarray, frames: int, noise: bool, rng: np.random.Generator
+    clip: np.ndarray,
+    ages: np.ndarray,
+    labels: np.ndarray,
+    frames: int,
+    noise: bool,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Stationary frames with the clip's covariances in space, time and colour."""
     layers = [labels == layer for layer in np.unique(labels[labels >= 0])]
@@ -23,7 +28,7 @@ def _gaussian(
         shared.append(shapes := Shapes.fit(values))
         values -= shapes.strengths @ shapes.patterns
         rest[..., inside] = values.reshape(*clip.shape[:2], -1)
-    video = Patchwork(rest, labels).draw(frames, noise, rng)
+    video = Patchwork(rest, ages, labels).draw(frames, noise, rng)
     video *= rest.std(axis=0)
     strengths = np.concatenate([shapes.draw(frames, rng) for shapes in shared], axis=1)
     patterns = np.zeros((strengths.shape[1], *clip.shape[1:]), np.float32)
@@ -36,19 +41,25 @@ def _gaussian(
 
 
 def synthesize(
-    clip: np.ndarray, labels: np.ndarray, frames: int, noise: bool, rng: np.random.Generator
+    clip: np.ndarray,
+    ages: np.ndarray,
+    labels: np.ndarray,
+    frames: int,
+    noise: bool,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Frames that go on from a centred clip whose gaps are filled.
 
     They are drawn freely, with a few before them. Adding the forecast of the difference between
     those few and the clip's last ones then conditions them on the clip.
     """
-    lead = min(ORDER, len(clip))
-    video = _gaussian(clip, labels, max(lead + frames, TRIAL), noise, rng)
+    lead = min(ORDER, ages[-1] + 1)
+    video = _gaussian(clip, ages, labels, max(lead + frames, TRIAL), noise, rng)
     tones = Tones(clip, video[:TRIAL])
     for start in range(0, len(video), BLOCK):
         video[start : start + BLOCK] = tones(video[start : start + BLOCK])
     fade = np.cos(np.linspace(0, np.pi / 2, JOIN, dtype=np.float32))[:, None, None, None]
-    join = Patchwork(clip[-JOIN:], labels).forecast(clip[-lead:] - video[:lead], JOIN)
+    recent = Patchwork(clip[-JOIN:], ages[-JOIN:], labels)
+    join = recent.forecast(clip[-lead:] - video[:lead], JOIN)
     video[lead : lead + JOIN] += fade * join
     return video[lead : lead + frames]

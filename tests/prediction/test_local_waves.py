@@ -15,6 +15,10 @@ FLAT = np.ones((SIDE, SIDE), np.float32)
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 
 
+def fitted(video):
+    return Waves.fit(video, np.arange(len(video)), FLAT)
+
+
 def sliding(frames, rng):
     """On a torus: 0.6 of the last frame, one pixel further right, less 0.3 of the one before."""
     video = rng.standard_normal((frames + 30, 1, SIDE, SIDE), np.float32)
@@ -25,7 +29,7 @@ def sliding(frames, rng):
 
 def test_the_fit_recovers_a_known_recursion_and_its_forecast():
     video = sliding(300, np.random.default_rng(0))
-    waves = Waves.fit(video, FLAT)
+    waves = fitted(video)
     expected = np.zeros((4, 1, 1, SIDE // 2 + 1), complex)
     expected[2], expected[3] = -0.3, 0.6 * np.exp(-2j * np.pi * fft.rfftfreq(SIDE))
     error = 1.2 / np.sqrt(7 * 300)  # the pooling counts as 7 waves
@@ -39,7 +43,7 @@ def test_the_fit_recovers_a_known_recursion_and_its_forecast():
 def test_draws_have_the_fitted_covariances_from_the_first_frame_on():
     rng = np.random.default_rng(0)
     video = sliding(100, rng)
-    waves = Waves.fit(video, FLAT)
+    waves = fitted(video)
     new = np.stack([waves.draw(6, FLAT.shape, rng) for _ in range(30)], axis=1)
     tolerance = 5 * video.var() * np.sqrt(2 / new[0].size)
     for lag, right in ((0, 0), (1, 1), (1, -1), (2, 0), (2, 2)):
@@ -53,7 +57,7 @@ def test_every_fit_is_stable(frames, growth, turn, noise):
     t, col = np.ogrid[:frames, :SIDE]
     video = (growth ** (t - frames / 2) * np.cos(turn * t + col))[:, None, None] * FLAT
     video += noise * np.random.default_rng(0).standard_normal(video.shape)
-    a = Waves.fit(video.astype(np.float32), FLAT).coefficients()[::-1, 0, :3].reshape(-1, 75).T
+    a = fitted(video.astype(np.float32)).coefficients()[::-1, 0, :3].reshape(-1, 75).T
     assert np.abs(np.linalg.eigvals(linalg.companion(np.c_[np.ones(75), -a]))).max() < 1
 
 
