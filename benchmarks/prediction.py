@@ -22,8 +22,8 @@ from scipy import ndimage
 import ldt_ppl as ldt
 
 MODELS = ("local", "hierarchical", "ldt", "aldt")
-FITTED, HELD_OUT, SETTLING = 40, 10, 300  # frames
-CROP, SCENE_SIDE = 64, 128  # pixels
+FITTED, HELD_OUT, SETTLING, LOOP = 40, 10, 300, 100  # frames
+CROP, SCENE_SIDE = 64, 96  # pixels
 MISSING = 0.2
 
 type Rows = Iterator[tuple[str, str, str, float]]  # table, clip, column, value
@@ -74,13 +74,18 @@ def texture_rows(path: Path, models: list[str], seed: int) -> Rows:
             new = fit.synthesize(SETTLING + FITTED, random_seed=seed).values[SETTLING:]
             for name, sd in contrasts(new).items():
                 yield "Synthesis over source", path.stem, name, sd / contrasts(clip)[name]
+            loop = fit.synthesize(LOOP, loop=True, random_seed=seed).values.astype(float)
+            steps = np.linalg.norm(np.roll(loop, -1, axis=0) - loop, axis=(1, 2))
+            contrast = (loop - clip.mean(axis=0))[-FITTED:].std() / (clip - clip.mean(axis=0)).std()
+            yield "Loops", path.stem, "seam over largest other step", steps[-1] / steps[:-1].max()
+            yield "Loops", path.stem, "contrast in the fade over source", contrast
             for name, video in (("source", clip), ("new", new)):
                 for axis, speed in zip(("down", "right"), drift(video), strict=True):
                     yield "Drift, pixels a frame", path.stem, f"{name} {axis}", speed
 
 
 def scene_rows(path: Path, models: list[str], seed: int) -> Rows:
-    video = ldt.read_video(path, frames=slice(60), max_side=SCENE_SIDE, color=True)
+    video = ldt.read_video(path, frames=slice(FITTED + HELD_OUT), max_side=SCENE_SIDE, color=True)
     clip, following = video[:-HELD_OUT], video[-HELD_OUT:]
     for model in models:
         fit = fitted(clip, 2, model, seed)

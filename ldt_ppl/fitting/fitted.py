@@ -47,11 +47,25 @@ class Fit(Result):
     """
 
     def synthesize(
-        self, n_frames: int, *, noise: bool = True, random_seed: Seed = None
+        self,
+        n_frames: int,
+        *,
+        noise: bool = True,
+        loop: bool = False,
+        speed: float = 1.0,
+        freeze: int | Iterable[int] = (),
+        random_seed: Seed = None,
     ) -> xr.DataArray:
         """New video that goes on from the last frame, in the source's dtype and range. Dynamics are
-        made stationary, so the contrast holds. `noise=False` leaves out the pixels' own noise."""
-        return synthesis.synthesize(self, n_frames, noise, random_seed)
+        made stationary, so the contrast holds. `noise=False` leaves out the pixels' own noise.
+
+        With `loop` the last frame leads back to the first, and the video starts anywhere. `speed`
+        resamples it in time: 0.5 is slow motion. The layers in `freeze` stay as in the first frame.
+
+        Example:
+            >>> cinemagraph = fit.synthesize(100, loop=True, freeze=[0], random_seed=0)
+        """
+        return synthesis.synthesize(self, n_frames, noise, random_seed, loop, speed, freeze)
 
     def forecast(self, n_frames: int, *, prob: float = 0.9) -> xr.Dataset:
         """The next frames: `mean`, `sd`, and an interval from `lower` to `upper` that should hold

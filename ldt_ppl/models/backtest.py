@@ -58,19 +58,27 @@ def choose_state_dim(model: Model, problem: Problem, labels: np.ndarray, k: int)
     return sizes[np.argmax(scores >= scores.max() - WORTHWHILE * trial.following.count.sum())]
 
 
-def widening(model: Model, predictor: Predictor) -> np.ndarray:
-    """(K, horizon), at least 1: the factors on a forecast's variance at which its intervals would
-    have held the clip's own last frames."""
+def own_variance(predictor: Predictor) -> np.ndarray:
+    """(M, 1): of each series over the clip, and at least its noise."""
+    series = predictor.series
+    return np.maximum(series.energy / np.maximum(series.count, 1), predictor.noise_var)[:, None]
+
+
+def least_shares(model: Model, predictor: Predictor) -> np.ndarray:
+    """(K, horizon): floors under a forecast's variance, as shares of `own_variance`, with which
+    its intervals would have held the clip's own last frames. A factor on the variance would not
+    carry over: a fit to fewer frames can be far surer of itself."""
     k, n = predictor.spread.shape[:2]
     trial = None if predictor.backtests_itself else _trial(predictor.series, predictor.labels, k)
     if trial is None:
-        return np.ones((k, 1))
+        return np.zeros((k, 1))
     tried, new = trial.predictor(model, min(n, trial.past.present.sum() - 2)), trial.following
-    misses = np.full(new.values.shape, np.nan)
+    needed, own = np.full(new.values.shape, np.nan), own_variance(tried)
     for rows, mean, variance in tried.moments(new.n_frames):
-        misses[rows] = np.where(new.seen[rows], (new.values[rows] - mean) ** 2 / variance, np.nan)
-    factors, layers = np.ones((k, new.n_frames)), new.per_series(trial.labels)
-    for j, h in np.ndindex(factors.shape):
-        if np.isfinite(own := misses[layers == j, h]).any():
-            factors[j, h] = np.nanquantile(own, LEVEL) / ndtri(0.5 + LEVEL / 2) ** 2
-    return np.maximum(factors, 1.0)
+        miss = ((new.values[rows] - mean) / ndtri(0.5 + LEVEL / 2)) ** 2
+        needed[rows] = np.where(new.seen[rows], (miss > variance) * miss / own[rows], np.nan)
+    shares, layers = np.zeros((k, new.n_frames)), new.per_series(trial.labels)
+    for j, h in np.ndindex(shares.shape):
+        if np.isfinite(some := needed[layers == j, h]).any():
+            shares[j, h] = np.nanquantile(some, LEVEL)
+    return shares

@@ -47,7 +47,7 @@ def starting_at(last: np.ndarray, dynamics: Dynamics) -> Dynamics:
 
 class Predictor(ABC):
     spread: np.ndarray  # (K, n, n): the mean of E[xₜxₜᵀ] over the clip's frames
-    backtests_itself = False  # or its forecasts are widened by `backtest.widening`
+    backtests_itself = False  # or its forecasts are widened by `backtest.least_shares`
 
     def __init__(self, fitted: Fitted, series: Series) -> None:
         self.theta, self.labels, self.loadings, self.scales = fitted

@@ -6,7 +6,7 @@ import xarray as xr
 from ldt_ppl import models
 from ldt_ppl.camera.corrections import restored
 from ldt_ppl.checks import positive_number
-from ldt_ppl.models.backtest import widening
+from ldt_ppl.models.backtest import least_shares, own_variance
 from ldt_ppl.prediction.of_fit import as_video, predictor_of, unknown_level
 from ldt_ppl.result import Result, typical_frame
 from ldt_ppl.runtime.hooks import holding_interrupts
@@ -21,16 +21,15 @@ def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
     frames = ahead or len(source)
     size = 8.0 * (centre.size * (5 * frames + len(source)) + 30_000 * frames)
     require_memory(size, f"Predicting {frames} frames", "Use fewer or smaller frames.")
-    predictor, factors = predictor_of(result), np.ones((result.n_layers, 1))
+    predictor, shares = predictor_of(result), np.zeros((result.n_layers, 1))
     if ahead:
-        factors = widening(models.named(result.model), predictor)[:, :frames]
-    tested = np.minimum(np.arange(frames), factors.shape[1] - 1)  # later frames add the last excess
+        shares = least_shares(models.named(result.model), predictor)[:, :frames]
+    shares = shares[:, np.minimum(np.arange(frames), shares.shape[1] - 1)]  # later ones: the last
     layers = predictor.series.per_series(predictor.labels)
-    level = unknown_level(result, predictor.series)
+    level, own = unknown_level(result, predictor.series), own_variance(predictor)
     mean, sd = np.full((2, frames, centre.size), np.nan)
     for rows, signal, variance in predictor.moments(ahead):
-        excess = (factors[layers[rows]] - 1)[:, tested] * variance[:, tested]
-        variance = np.maximum(variance + excess + level[rows, None], 0)
+        variance = np.maximum(variance, shares[layers[rows]] * own[rows]) + level[rows, None]
         mean[:, rows], sd[:, rows] = signal.T + centre[rows], np.sqrt(variance.T)
     mean, sd = (x.reshape(frames, *source.shape[1:]) for x in (mean, sd))
     if result.corrections is not None and not ahead:

@@ -75,7 +75,8 @@ def test_one_step_errors_factor_the_dense_density(shape, n):
     matrix, rho = dense.operator(case.labels)
     noise = rho**2 * case.scales[r, c] * case.params.noise_var.values[z]
     cov, loadings = np.diag(noise), np.tile(case.loadings, (5, 1)) * rho[:, None]
-    for j, (a, q) in enumerate(zip(case.params.transition.values, case.params.state_cov.values)):
+    for j in range(2):
+        a, q = case.params.transition.values[j], case.params.state_cov.values[j]
         powers = [np.linalg.matrix_power(a, lag) if n else a for lag in range(5)]
         for born in range(5):  # the noise that enters the states in this frame
             reach = (
