@@ -1,6 +1,7 @@
 """New video from a fit."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -23,7 +24,8 @@ def value_range(result: Result) -> tuple[float, float]:
 
 
 def _frozen(freeze: int | Iterable[int], n_layers: int) -> list[int]:
-    listed = freeze if isinstance(freeze, Iterable) and getattr(freeze, "ndim", 1) else [freeze]
+    listed: Any = np.ravel(np.asarray(freeze)) if hasattr(freeze, "shape") else freeze
+    listed = listed if isinstance(listed, Iterable) else [listed]
     layers = [whole_number(layer, "a layer in freeze", 0) for layer in listed]
     if max(layers, default=0) >= n_layers:
         raise InputError(
