@@ -1,88 +1,136 @@
-"""Measure the start: generated scenes, `auto`, restarts, the parts of the cost and shifted labels.
+"""Measure the search: accuracy, the truth of `label_probs`, `auto`, and agreement between seeds.
 
-    python benchmarks/search.py DIR
+    python benchmarks/search.py known DIR     # .npz files, as for accuracy.py
+    python benchmarks/search.py generated     # `rings` and `simulate`
+    python benchmarks/search.py seeds DIR     # video files; a name that ends in -k3 has 3 layers
 
-DIR is a folder of .npz files, as for accuracy.py.
+In DIR, an .npz file without `labels` is one texture. It is cut to the size of a composite.
 """
 
 import argparse
 import time
-from dataclasses import replace
+import warnings
+from collections.abc import Callable
+from itertools import combinations
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from accuracy import fitted
-from scipy import ndimage
+import pandas as pd
+from scipy import stats
 
-from ldt_ppl.datasets import rings, simulate
+import ldt_ppl as ldt
 from ldt_ppl.labels.agreement import rand_index
-from ldt_ppl.search import AUTO_LAYERS, RESTARTS, Proposal, Survey, propose, survey
+from ldt_ppl.search import explore, mixed, rivals
 from ldt_ppl.video.footage import check_footage
 
-
-def best(surveyed: Survey, n_layers: int, restarts: int = RESTARTS) -> Proposal:
-    rng = np.random.default_rng(0)
-    return min((propose(surveyed, n_layers, rng) for _ in range(restarts)), key=lambda p: p.cost)
+BINS = [0, 0.5, 0.7, 0.9, 0.99, 1.001]
 
 
-def surveyed(video: np.ndarray) -> Survey:
-    return survey(check_footage(video), np.random.default_rng(0))
+class Case(NamedTuple):
+    condition: str
+    video: np.ndarray
+    labels: np.ndarray
+
+    @property
+    def n_layers(self) -> int:
+        return int(self.labels.max()) + 1
 
 
-def report_auto(name: str, cases: list[tuple[Survey, np.ndarray]]) -> None:
-    errors = np.array(
-        [
-            min((best(s, k) for k in AUTO_LAYERS), key=lambda p: p.criterion).labels.max() - z.max()
-            for s, z in cases
-        ]
+def read_cases(folder: Path) -> list[Case]:
+    cases = []
+    for path in sorted(folder.glob("*.npz")):
+        with np.load(path) as data:
+            if "labels" in data:
+                cases.append(Case(path.stem.split("-")[0], data["video"], data["labels"]))
+            else:
+                video = data["video"][:50, :96, :96]
+                cases.append(Case("one texture", video, np.zeros(video.shape[1:3], int)))
+    if not cases:
+        raise SystemExit(f"{folder} holds no .npz files")
+    return cases
+
+
+def generated(make: Callable[..., Any], seeds: range) -> list[Case]:
+    scenes = (make(2 + seed % 3, random_seed=seed) for seed in seeds)
+    return [Case(make.__name__, d.video.values, d.labels.values) for d in scenes]
+
+
+def measure(case: Case, **weights: Any) -> dict[str, Any]:
+    """The steps of a default `fit`, taken apart so that the search can have other `weights`."""
+    footage, k = check_footage(case.video), case.n_layers
+    found = explore(footage, None, np.random.default_rng(0), **weights)
+    row: dict[str, Any] = {"condition": case.condition, "auto right": found.n_layers == k}
+    if k == 1:
+        return row
+    if found.n_layers != k:
+        found = explore(footage, k, np.random.default_rng(0), **weights)
+    with warnings.catch_warnings(action="ignore"):
+        fit = ldt.fit(case.video, k, init=found.labels, random_seed=0, progressbar=False)
+    probs = mixed(found.alternatives, fit.label_probs.values)
+    labels, scored = probs.argmax(axis=0), case.labels >= 0
+    return row | {
+        "start": rand_index(found.labels, case.labels),
+        "fit": rand_index(labels, case.labels),
+        "stated": probs.max(axis=0)[scored],
+        "right": (rivals.aligned(labels, rivals.members(case.labels, k)) == case.labels)[scored],
+    }
+
+
+def report(title: str, rows: list[dict[str, Any]]) -> None:
+    table = pd.DataFrame(rows)
+    means = table.groupby("condition").agg(
+        {"start": "mean", "fit": "mean", "auto right": ["sum", "size"]}
     )
-    right, near = np.sum(errors == 0), np.sum(abs(errors) <= 1)
-    print(f"auto, {name}: right on {right} and within one on {near} of {len(cases)}", flush=True)
+    print(f"\n{title}: Rand index {table.fit.mean():.4f}, from {table.start.mean():.4f}")
+    print(means.round(3).to_string())
+    pixels = pd.DataFrame({x: np.concatenate([*table[x].dropna()]) for x in ("stated", "right")})
+    bins = pixels.groupby(pd.cut(pixels.stated, BINS, right=False), observed=True)
+    print(bins.mean().assign(share=bins.size() / len(pixels)).round(4).to_string())
+    right, wrong = pixels.stated[pixels.right], pixels.stated[~pixels.right]
+    if len(wrong):
+        area = stats.mannwhitneyu(right, wrong).statistic / (len(right) * len(wrong))
+        print(f"AUC {area:.3f}", flush=True)
 
 
-def generated() -> None:
-    for make, sizes in ((rings, (2, 3, 4)), (simulate, (3,))):
-        scenes = [make(2 + i % 3, random_seed=10 + i) for i in range(10)]
-        report_auto(make.__name__, [(surveyed(d.video), d.labels.values) for d in scenes])
-        for model in ("hierarchical", "ldt"):
-            scenes = [(make(k, random_seed=i), k) for k in sizes for i in range(5)]
-            scores = [rand_index(fitted(d.video, k, 0, model=model), d.labels) for d, k in scenes]
-            print(f"{make.__name__}, {model}: mean {np.mean(scores):.3f}, least {min(scores):.3f}")
-
-
-def ablate(cases: list[tuple[Survey, np.ndarray]]) -> None:
-    for name, restarts, ties in (
-        (f"{RESTARTS} restarts", RESTARTS, 1.0),
-        ("1 restart", 1, 1.0),
-        ("1 restart, no ties", 1, 0.0),
-    ):
-        began, scores = time.process_time(), []
-        for s, z in cases:
-            changed = replace(s, regions=s.regions._replace(ties=ties * s.regions.ties))
-            scores.append(rand_index(best(changed, z.max() + 1, restarts).labels, z))
-        seconds = (time.process_time() - began) / len(cases)
-        print(f"{name}: Rand {np.mean(scores):.3f}, {seconds:.2f} s", flush=True)
+def seeds(folder: Path) -> None:
+    """The search alone, on what the command line reads by default."""
+    for path in sorted(folder.iterdir()):
+        k = int(path.stem[-1]) if path.stem[-3:-1] == "-k" else 2
+        footage = check_footage(ldt.read_video(path, frames=slice(120), max_side=256))
+        began = time.process_time()
+        runs = [explore(footage, k, np.random.default_rng(seed)) for seed in range(5)]
+        seconds = (time.process_time() - began) / len(runs)
+        probs = [mixed(run.alternatives, rivals.members(run.labels, k)) for run in runs]
+        agreement, doubted = [], []
+        for a, b in combinations(probs, 2):
+            differ = rivals.aligned(a.argmax(axis=0), b) != b.argmax(axis=0)
+            agreement.append(rand_index(a.argmax(axis=0), b.argmax(axis=0)))
+            doubted += [p.max(axis=0)[differ] < 0.9 for p in (a, b)]
+        share = np.mean(np.concatenate(doubted)) if min(agreement) < 1 else np.nan
+        print(
+            f"{path.name}: Rand index {np.mean(agreement):.3f}, least {min(agreement):.3f}; "
+            f"{share:.0%} of the differences stated below 0.9; {seconds:.2f} s",
+            flush=True,
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, metavar="DIR")
-    files = [dict(np.load(path)) for path in sorted(parser.parse_args().folder.glob("*.npz"))]
-    if not files:
-        parser.error("DIR holds no .npz files")
-    generated()
-    began = time.process_time()
-    cases = [(surveyed(data["video"]), data["labels"]) for data in files]
-    print(f"survey: {(time.process_time() - began) / len(cases):.2f} s")
-    ablate(cases)
-    scores = []
-    for data in files:
-        truth = data["labels"]
-        shifted = ndimage.shift(truth, (0, 3), order=0, mode="nearest")
-        labels = fitted(data["video"], truth.max() + 1, 0, init=shifted)
-        scores.append([rand_index(shifted, truth), rand_index(labels, truth)])
-    print("labels shifted by 3 pixels: Rand {:.3f}, then {:.3f}".format(*np.mean(scores, axis=0)))
-    report_auto("DIR", cases)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=("known", "generated", "seeds"))
+    parser.add_argument("folder", type=Path, metavar="DIR", nargs="?")
+    args = parser.parse_args()
+    if (args.folder is None) != (args.what == "generated"):
+        parser.error("`known` and `seeds` take a DIR, and `generated` takes none")
+    if args.what == "generated":
+        for make in (ldt.datasets.rings, ldt.datasets.simulate):
+            report(make.__name__, [measure(case) for case in generated(make, range(10, 20))])
+    elif args.what == "known":
+        report(str(args.folder), [measure(case) for case in read_cases(args.folder)])
+    else:
+        seeds(args.folder)
 
 
 if __name__ == "__main__":

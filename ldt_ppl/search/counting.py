@@ -41,11 +41,13 @@ def pair_terms(survey: Survey, layers: np.ndarray) -> np.ndarray:
         border, inner = among & (ends[0] != ends[1]), among & (ends[0] == ends[1])
         adjacent = length[border].sum() / (length[border].sum() + SHORT)
         area = every[pair, 0]
-        per_choice = _gain(states[pair]) / (area.sum() * special.entr(area / area.sum()).sum())
+        per_choice = _gain(states[pair], np.ones(1)) / (
+            area.sum() * special.entr(area / area.sum()).sum()
+        )
         rows.append(
             [
                 1.0,
-                np.log(_gain(every[pair]) + 0.1),
+                np.log(_gain(every[pair], survey.emphasis / survey.emphasis.mean()) + 0.1),
                 adjacent * np.log(_step(survey, layers, pair, border, inner) + 0.5),
                 (1 - adjacent) * np.log(per_choice + 0.1),
                 survey.cues[CUES.index("reach"), inner].sum() / (length[inner].sum() + 1e-9),
@@ -54,8 +56,9 @@ def pair_terms(survey: Survey, layers: np.ndarray) -> np.ndarray:
     return np.array(rows)
 
 
-def _gain(sums: np.ndarray) -> float:
-    return max(cost_of_layers(sums.sum(axis=0, keepdims=True)) - cost_of_layers(sums), 0.0)
+def _gain(sums: np.ndarray, weights: np.ndarray) -> float:
+    together = cost_of_layers(sums.sum(axis=0, keepdims=True), weights)
+    return max(together - cost_of_layers(sums, weights), 0.0)
 
 
 def _step(
@@ -63,7 +66,8 @@ def _step(
 ) -> float:
     """The mean step over the `border` edges, along the direction that best tells the two layers
     apart, in units of the steps over their `inner` edges."""
-    x, length = survey.views[VIEWS.index("motion")], survey.cues[CUES.index("length")]
+    view = "shared_states" if survey.emphasis.max() > survey.emphasis.sum() / 2 else "motion"
+    x, length = survey.views[VIEWS.index(view)], survey.cues[CUES.index("length")]
     steps = x[survey.touching[0]] - x[survey.touching[1]]
     steps[layers[survey.touching[0]] == pair[1]] *= -1
     usual = (steps[inner].T * length[inner]) @ steps[inner] / (length[inner].sum() + 1e-9)

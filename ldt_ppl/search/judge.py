@@ -33,7 +33,10 @@ def terms(survey: Survey, groupings: list[np.ndarray]) -> np.ndarray:
     sums, (first, second) = moments(survey.area, survey.views), survey.touching
     return np.array(
         [
-            [cost_of_layers(membership(z) @ sums), *survey.cues @ (z[first] != z[second])]
+            [
+                cost_of_layers(membership(z) @ sums, survey.emphasis),
+                *survey.cues @ (z[first] != z[second]),
+            ]
             for z in groupings
         ]
     )

@@ -79,10 +79,10 @@ def _spread(
     return area * total
 
 
-def cost_of_layers(sums: np.ndarray) -> float:
-    """The first term of the cost for layers with these `sums`, if every view weighs one."""
-    work, ones = np.empty((DIM + 1, DIM)), np.ones(sums.shape[1] // WIDTH)
-    return sum(_spread(layer, layer, 0.0, ones, work) for layer in np.ascontiguousarray(sums))
+def cost_of_layers(sums: np.ndarray, weights: np.ndarray) -> float:
+    """The first term of the cost for layers with these `sums`."""
+    work = np.empty((DIM + 1, DIM))
+    return sum(_spread(layer, layer, 0.0, weights, work) for layer in np.ascontiguousarray(sums))
 
 
 @kernel()

@@ -60,23 +60,24 @@ def _obedient(layers: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _draw(survey: Survey, weights: Weights, count: int, rng: np.random.Generator) -> np.ndarray:
-    looks = rng.choice(len(survey.views), LOOKS, replace=False)
+    total = survey.emphasis.sum()
+    looks = rng.choice(len(survey.views), LOOKS, replace=False, p=survey.emphasis / total)
     share, length = np.array([SHARE, LENGTH]) * rng.lognormal(0, JITTER, 2)
     drawn = Regions(
         moments(survey.area, survey.views[looks]),
         _ties(survey, _smooth_prices(survey, weights, share, length), join=0.0),
-        weights.spread * len(survey.views) * rng.dirichlet(np.full(LOOKS, 2.0)),
+        weights.spread * total * rng.dirichlet(2 * survey.emphasis[looks]),
     )
     return group(drawn, survey.touching, count, rng)[0]
 
 
 def _cells(survey: Survey, weights: Weights, prices: np.ndarray) -> Regions:
-    alike = np.full(len(survey.views), weights.spread)
-    return Regions(moments(survey.area, survey.views), _ties(survey, prices, BINDING), alike)
+    views = weights.spread * survey.emphasis
+    return Regions(moments(survey.area, survey.views), _ties(survey, prices, BINDING), views)
 
 
 def _smooth_prices(survey: Survey, weights: Weights, share: float, length: float) -> np.ndarray:
-    plain = length * weights.spread * len(survey.views) * survey.cues[0]
+    plain = length * weights.spread * survey.emphasis.sum() * survey.cues[0]
     return share * np.maximum(weights.prices(survey), 0) + plain
 
 

@@ -1,6 +1,6 @@
 """Move a segmentation's borders from the cells' outlines to where the pixels put them.
 
-Each pixel near a border votes for the layer whose inner pixels it is most like. Votes and labels
+Each pixel near a border votes for the layer whose pixels it is most like. Votes and labels
 then diffuse, but not across an edge at which the correlation of neighbours dips, so a sharp
 border stays exactly where it is and a blurred one comes out smooth.
 """
@@ -13,8 +13,8 @@ from ldt_ppl.search.surveys import Pixels
 
 BAND = 5  # pixels: how far a border may move
 ROUNDS, STEPS = 3, 8
+ENOUGH = 120  # frames; with more, a pixel's own evidence reaches further and is smoothed less
 VOTE = 3.0  # a pixel's vote, against its present label
-TIED = 0.3  # a typical correlation of neighbours, from which on they are far from independent
 
 
 def passages(alike: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,10 +35,11 @@ def settled(pixels: Pixels, layers: np.ndarray) -> np.ndarray:
     labels, each = layers[pixels.cells], np.arange(layers.max() + 1)[:, None, None]
     if len(each) == 1:
         return labels
-    votes, (right, down) = _votes(pixels, labels == each), passages(pixels.alike)
+    plenty, (right, down) = max(pixels.frames / ENOUGH, 1), passages(pixels.alike)
+    near = ndimage.maximum_filter(labels == each, 2 * int(BAND * plenty) + 1, axes=(1, 2))
     for _ in range(ROUNDS):
-        field = (labels == each) + VOTE * votes
-        for _ in range(STEPS):
+        field = (labels == each) + VOTE * plenty * _votes(pixels, labels == each, near)
+        for _ in range(round(STEPS / plenty)):
             for image, passage in ((field.mT, right.T), (field, down)):
                 flow = 0.25 * passage * (image[:, 1:] - image[:, :-1])
                 image[:, :-1] += flow
@@ -50,20 +51,20 @@ def settled(pixels: Pixels, layers: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _votes(pixels: Pixels, member: np.ndarray) -> np.ndarray:
+def _votes(pixels: Pixels, member: np.ndarray, near: np.ndarray) -> np.ndarray:
     """(layer, row, col), by linear discriminants: 0 for the nearest layer, and -1 for a layer
     from which the pixel is as far as the nearest one's mean is."""
     x = pixels.features.reshape(-1, pixels.features.shape[-1])
-    inner = ndimage.minimum_filter(member, 3, axes=(1, 2)) + 1e-3 * member
-    inner = inner.reshape(len(member), -1).astype(np.float32)
-    means = inner @ x / inner.sum(axis=1, keepdims=True)
+    flat = member.reshape(len(member), -1).astype(np.float32)
+    means = flat @ x / flat.sum(axis=1, keepdims=True)
     rest = x - means[member.argmax(axis=0).ravel()]
     cov = (rest.T @ rest).astype(float) / len(x)
     slopes = np.linalg.solve(cov + np.diag(0.05 * cov.diagonal() + 1e-6), means.T).T
     products = slopes @ means.T
     own = products.diagonal()
-    near = ndimage.maximum_filter(member, 2 * BAND + 1, axes=(1, 2)).reshape(inner.shape)
-    fit = np.where(near, 2 * slopes.astype(np.float32) @ x.T - own[:, None], -np.inf)
+    fit = np.where(
+        near.reshape(flat.shape), 2 * slopes.astype(np.float32) @ x.T - own[:, None], -np.inf
+    )
     apart = (own[:, None] + own - 2 * products)[:, fit.argmax(axis=0)]
     votes = np.maximum((fit - fit.max(axis=0)) / (apart + 2), -1).reshape(member.shape)
     return (votes * pixels.seen).astype(np.float32)
@@ -83,5 +84,4 @@ def border_doubt(pixels: Pixels, labels: np.ndarray) -> np.ndarray:
             image[1:] += values
             image[:-1] += values
     total, count = ndimage.gaussian_filter([total, count], 2.0, axes=(1, 2))
-    tied = np.clip(pixels.alike[:, pixels.seen].mean() / TIED, 0, 1)
-    return tied * (total + 1e-3) / (count + 1e-3)
+    return pixels.tied * (total + 1e-3) / (count + 1e-3)

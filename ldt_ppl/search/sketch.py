@@ -10,7 +10,7 @@ from ldt_ppl.video.footage import Footage
 
 MAX_PIXELS = 14_000
 MAX_VALUES = 1_700_000  # per channel; a longer clip is sampled in stretches
-MAX_FRAMES = 480
+MAX_FRAMES = 1000
 STRETCH = 60
 WELL_SEEN = 0.85  # of the usual share of values
 THIN = 5  # pixels

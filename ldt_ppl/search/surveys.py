@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ldt_ppl.search.borders import border_cues, touching_pairs
 from ldt_ppl.search.cells import make_cells
@@ -11,9 +12,13 @@ from ldt_ppl.search.sketch import enlarged, make_sketch, nearest
 from ldt_ppl.search.views import VIEWS, cell_views
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.grid import OFFSETS
-from ldt_ppl.video.signals import correlation, new_in_time, tamed, unit
+from ldt_ppl.video.signals import TINY, correlation, dot, new_in_time, tamed, unit
 
 CELLS = 500
+TIED = 0.15  # a mean correlation of neighbours, from which on they are far from independent
+# If they are independent, as the shared-state models assume, the other evidence is mostly noise.
+EMPHASIS = 20.0
+GRAIN = 4.0  # pixels over which a preferred direction is measured
 SMALLEST = 6  # pixels in a typical cell of a small frame; with fewer, its features are mostly noise
 
 
@@ -21,6 +26,7 @@ SMALLEST = 6  # pixels in a typical cell of a small frame; with fewer, its featu
 class Survey:
     area: np.ndarray  # (cell,), which sums to one
     views: np.ndarray  # (view, cell, coordinate)
+    emphasis: np.ndarray  # (view,): 1, but for the shared states of independent pixels
     touching: np.ndarray  # (2, E): the pairs of cells that are neighbours
     cues: np.ndarray  # (cue, E)
     known: np.ndarray  # (cell,): the layer that the caller gave, or -1
@@ -34,6 +40,8 @@ class Pixels:
     features: np.ndarray  # (row, col, feature)
     alike: np.ndarray  # (2, row, col): the correlation with the next pixel, right and down
     seen: np.ndarray  # (row, col)
+    frames: int
+    tied: float  # from 0, if neighbours are uncorrelated, to 1
 
 
 def survey(footage: Footage, known: np.ndarray | None = None) -> tuple[Survey, Pixels]:
@@ -45,15 +53,20 @@ def survey(footage: Footage, known: np.ndarray | None = None) -> tuple[Survey, P
     alike = np.array(both) / 2
     outline = np.dstack([0.25 * images["spectrum"], 0.15 * images["activity"]])
     count = int(np.clip(sketch.seen.sum() // SMALLEST, 16, CELLS))
-    cells = make_cells(1.001 - alike, outline, sketch.seen, count)
+    # Scan lines and ripples favour one direction, which would draw the cells out into streaks.
+    grain = ndimage.gaussian_filter(alike - alike.mean(axis=0), GRAIN, axes=(1, 2))
+    cells = make_cells(np.maximum(1 - alike + grain, 0) + 1e-3, outline, sketch.seen, count)
     area, filled = np.bincount(cells[sketch.seen]), cells[nearest(sketch.seen)]
     touching = touching_pairs(filled)
     views = cell_views(sketch, cells, touching, images)
     cues = border_cues(filled, touching, scaled, views[VIEWS.index("local_model")])
     features = np.dstack(list(images.values())).astype(np.float32)[nearest(sketch.seen)]
+    energy = dot(sketch.series, sketch.series) * sketch.seen + TINY
+    tied = float(np.clip(np.average(alike.mean(axis=0), weights=energy) / TIED, 0, 1))
+    emphasis = 1 + EMPHASIS * (1 - tied) ** 2 * np.equal(VIEWS, "shared_states")
     return (
-        Survey(area / area.sum(), views, touching, cues, _known_cells(filled, known)),
-        Pixels(filled, features, alike, sketch.seen),
+        Survey(area / area.sum(), views, emphasis, touching, cues, _known_cells(filled, known)),
+        Pixels(filled, features, alike, sketch.seen, scaled.shape[-1], tied),
     )
 
 
