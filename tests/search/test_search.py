@@ -1,16 +1,19 @@
 import itertools
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import ndimage
 
 from ldt_ppl.datasets import rings, simulate
 from ldt_ppl.labels import couplings as correlation
 from ldt_ppl.labels.agreement import rand_index
-from ldt_ppl.search import explore
+from ldt_ppl.search import explore, mixed
 from ldt_ppl.search.grouping import group
 from ldt_ppl.search.objective import DIM, FLOOR, PRIOR_AREA, Regions, moments
+from ldt_ppl.search.rivals import members
 from ldt_ppl.video.footage import check_footage
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -70,6 +73,50 @@ def test_the_criterion_picks_the_true_layers(make, k):
 def test_separate_regions_of_one_texture_are_one_layer(stripes):
     video, labels = stripes
     assert rand_index(start(video, 3), labels) > 0.98
+
+
+def test_a_cross_faded_border_is_in_doubt_and_a_sharp_one_is_exact():
+    rng = np.random.default_rng(0)
+    a, b = (ndimage.gaussian_filter(rng.normal(size=(40, 40, 48)), s) for s in (1, (3, 2, 2)))
+    left = np.tile(np.arange(48) < 21, (40, 1))
+    sure = []
+    for blur in (0, 1.5):
+        share = ndimage.gaussian_filter(1.0 * left, blur)
+        found = explore(check_footage(share * a / a.std() + (1 - share) * b / b.std()), 2, rng)
+        assert rand_index(found.labels, left) > (0.92 if blur else 0.995)
+        sure.append(mixed(found.alternatives, members(found.labels, 2)).max(axis=0).min(axis=1))
+    assert sure[0].mean() > 0.9 and sure[1].mean() < 0.8
+
+
+@pytest.mark.parametrize("numbers", [(0, 0, 1), (1, 0, 1), (2, 0, 1)])
+def test_known_pixels_decide_which_regions_share_a_layer_and_its_number(stripes, numbers):
+    video, labels = stripes
+    expected, known = np.array(numbers)[labels], np.full(labels.shape, -1, np.int8)
+    known[22:26, 8::16] = expected[22:26, 8::16]
+    found = explore(check_footage(video), max(numbers) + 1, np.random.default_rng(0), known=known)
+    assert np.mean(found.labels == expected) > 0.97
+    assert (found.alternatives.values[:, known >= 0] == known[known >= 0]).all()
+    assert not found.alternatives.border_doubt.values[known >= 0].any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_small_simulated_video_with_ragged_edges(seed):
+    data = simulate(3, shape=(48, 48), frames=60, random_seed=seed)
+    video = data["video"].values.copy()
+    for frame, (rows, cols) in zip(
+        video, np.random.default_rng(seed).integers(4, size=(60, 2)), strict=True
+    ):
+        frame[:rows] = frame[:, :cols] = np.nan
+    assert rand_index(start(video, 3), data["labels"]) > 0.95
+
+
+def test_an_executor_and_an_open_number_of_layers_change_nothing(stripes):
+    footage = check_footage(stripes[0])
+    given = explore(footage, 3, np.random.default_rng(1))
+    with ThreadPoolExecutor(2) as pool:
+        chosen = explore(footage, None, np.random.default_rng(1), pool)
+    xr.testing.assert_identical(given.alternatives, chosen.alternatives)
+    assert given.criterion is None and np.exp(-chosen.criterion).sum() == pytest.approx(1)
 
 
 def test_gain_offset_and_dtype_change_nothing(stripes):

@@ -1,0 +1,74 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ldt_ppl.errors import InputError
+from ldt_ppl.plots.alternatives import side_by_side
+from ldt_ppl.search import mixed
+from ldt_ppl.search.rivals import consensus, distinct, members
+
+
+def alternatives(images, weights, doubt=0.0):
+    images = np.array(images, np.int8)
+    coords = {
+        "weight": ("alternative", np.array(weights, float)),
+        "border_doubt": (("row", "col"), np.broadcast_to(doubt, images.shape[1:])),
+    }
+    return xr.DataArray(images, dims=("alternative", "row", "col"), coords=coords)
+
+
+def test_copies_count_once_and_rivals_share_their_numbers():
+    best = np.repeat([0, 1, 2], [40, 30, 30])
+    nudged, rival = (np.repeat([2, 0, 1], [40 + n, 30 - n, 30]) for n in (1, 10))
+    hopeless = np.arange(100) % 3
+    scores = np.array([1.0, 0.5, 50.0, 0.0])
+    kept, weights = distinct([rival, nudged, hopeless, best], scores, np.full(100, 0.01))
+    np.testing.assert_array_equal(kept, [best, np.repeat([0, 1, 2], [50, 20, 30])])
+    np.testing.assert_allclose(weights, np.array([np.e, 1]) / (np.e + 1))
+
+
+def test_the_posterior_speaks_for_the_rivals_that_agree_with_the_start():
+    rivals = alternatives([[[0, 0, 1, -1]], [[0, 1, 1, -1]]], [0.75, 0.25])
+    posterior = np.array([[[1.0, 0.8, 0.1, 0.0]], [[0.0, 0.2, 0.9, 0.0]]])
+    np.testing.assert_allclose(mixed(rivals, posterior)[:, 0], [[1, 0.6, 0.1, 0], [0, 0.4, 0.9, 0]])
+
+
+def test_two_lesser_rivals_outvote_the_best_but_lose_no_layer():
+    weights = [0.4, 0.3, 0.3]
+    assert consensus(alternatives([[[0, 0, 1]], [[0, 1, 1]], [[0, 1, 1]]], weights))[0, 1] == 1
+    scattered = alternatives(np.eye(3)[:, None], weights)
+    assert consensus(scattered).tolist() == [[1, 0, 0]]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32), st.integers(1, 4), st.integers(1, 5))
+def test_the_mixture_is_a_distribution_on_the_pixels_inside(seed, k, count):
+    rng = np.random.default_rng(seed)
+    inside = rng.random((6, 7)) < 0.8
+    images = np.where(inside, rng.integers(k, size=(count, 6, 7)), -1)
+    rivals = alternatives(images, rng.dirichlet(np.ones(count)), rng.random((6, 7)))
+    probs = mixed(rivals, rng.dirichlet(np.ones(k), (6, 7)).transpose(2, 0, 1) * inside)
+    assert probs.min() >= 0
+    np.testing.assert_allclose(probs.sum(axis=0), inside, atol=1e-6)
+
+
+def test_doubt_spreads_only_across_an_open_border():
+    labels = np.tile(np.repeat([0, 1], 10), (20, 1))
+    doubt = 1.0 * (np.indices(labels.shape)[0] < 10)
+    sure = mixed(alternatives([labels], [1.0], doubt), members(labels, 2)).max(axis=0)
+    assert 0.5 < sure[0, 9] < sure[0, 8] < 0.95 and sure[0, 0] == sure[10:].min() == 1
+
+
+def test_the_plot_has_a_panel_for_each_rival():
+    rivals = alternatives(np.eye(5)[:, None].repeat(4, axis=1), [0.5, 0.2, 0.1, 0.1, 0.1])
+    video = np.random.default_rng(0).random((3, 4, 5))
+    panels = side_by_side(video, rivals)
+    assert len(panels) == 5 and "0.200" in panels[1].get_title()
+    assert (panels[0].images[0].get_array() != panels[1].images[0].get_array()).any()
+    assert len(side_by_side(video, rivals, plt.subplots(1, 2)[1])) == 2
+    with pytest.raises(InputError, match="Matplotlib axes"):
+        side_by_side(video, rivals, "left")
+    plt.close("all")
