@@ -11,9 +11,11 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -57,22 +59,19 @@ def generated(make: Callable[..., Any], seeds: range) -> list[Case]:
 
 
 def measure(case: Case, **weights: Any) -> dict[str, Any]:
-    """The steps of a default `fit`, taken apart so that the search can have other `weights`."""
-    footage, k = check_footage(case.video), case.n_layers
-    found = explore(footage, None, np.random.default_rng(0), **weights)
-    row: dict[str, Any] = {"condition": case.condition, "auto right": found.n_layers == k}
+    """A default `fit` given K, and the choice of `auto`. The search may have other `weights`."""
+    k, search = case.n_layers, partial(explore, **weights)
+    chosen = search(check_footage(case.video), None, np.random.default_rng(0)).n_layers
+    row: dict[str, Any] = {"condition": case.condition, "auto right": chosen == k}
     if k == 1:
         return row
-    if found.n_layers != k:
-        found = explore(footage, k, np.random.default_rng(0), **weights)
-    with warnings.catch_warnings(action="ignore"):
-        fit = ldt.fit(case.video, k, init=found.labels, random_seed=0, progressbar=False)
-    probs = mixed(found.alternatives, fit.label_probs.values)
-    labels, scored = probs.argmax(axis=0), case.labels >= 0
+    with warnings.catch_warnings(action="ignore"), mock.patch("ldt_ppl.search.explore", search):
+        fit = ldt.fit(case.video, k, random_seed=0, progressbar=False)
+    labels, scored = fit.labels.values, case.labels >= 0
     return row | {
-        "start": rand_index(found.labels, case.labels),
+        "start": rand_index(rivals.consensus(fit.alternatives), case.labels),
         "fit": rand_index(labels, case.labels),
-        "stated": probs.max(axis=0)[scored],
+        "stated": fit.label_probs.values.max(axis=0)[scored],
         "right": (rivals.aligned(labels, rivals.members(case.labels, k)) == case.labels)[scored],
     }
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.runtime.threads import map_tasks, serial_blas
 from ldt_ppl.search import rivals
 from ldt_ppl.search.counting import PAIR_WEIGHTS, PairWeights, criterion
 from ldt_ppl.search.judge import WEIGHTS, Weights, terms
@@ -85,7 +85,7 @@ def candidates(
         if (wanted := [k for k in sizes if k > 1 and k <= count <= k + SPARE])
         for repeat in range(REPEATS)
     ]
-    found = (executor.map if executor else map)(partial(_job, cells, weights, seed), jobs)
+    found = (executor.map if executor else map_tasks)(partial(_job, cells, weights, seed), jobs)
     every = [np.zeros(len(cells.area), np.intp), *(z for some in found for z in some)]
     return {k: [z for z in every if z.max() + 1 == k] for k in sizes}
 

@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
+from cases import quick_fit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ldt_ppl import plots
 from ldt_ppl.errors import InputError
-from ldt_ppl.plots.alternatives import side_by_side
 from ldt_ppl.search import mixed
 from ldt_ppl.search.rivals import consensus, distinct, members
 
@@ -63,12 +66,13 @@ def test_doubt_spreads_only_across_an_open_border():
 
 
 def test_the_plot_has_a_panel_for_each_rival():
+    video = np.random.default_rng(0).random((6, 4, 5))
     rivals = alternatives(np.eye(5)[:, None].repeat(4, axis=1), [0.5, 0.2, 0.1, 0.1, 0.1])
-    video = np.random.default_rng(0).random((3, 4, 5))
-    panels = side_by_side(video, rivals)
+    fit = replace(quick_fit(video, 2, init=rivals[0]), alternatives=rivals)
+    panels = plots.alternatives(fit)
     assert len(panels) == 5 and "0.200" in panels[1].get_title()
     assert (panels[0].images[0].get_array() != panels[1].images[0].get_array()).any()
-    assert len(side_by_side(video, rivals, plt.subplots(1, 2)[1])) == 2
+    assert len(plots.alternatives(fit, axes=plt.subplots(1, 2)[1])) == 2
     with pytest.raises(InputError, match="Matplotlib axes"):
-        side_by_side(video, rivals, "left")
+        plots.alternatives(fit, axes="left")
     plt.close("all")
