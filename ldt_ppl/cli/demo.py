@@ -24,12 +24,14 @@ def run(args: Namespace) -> int:
     out = args.out or next(path for path in fresh if args.force or not path.exists())
     names = ("video.gif", "synthesized.gif", "demo.png", *RESULT_FILES)
     with claiming(out, names, args.force):
-        say("Fitting three rings. A first run also compiles, for a minute.")
+        say("Fitting three rings. A first run also compiles, which takes a while.")
         from ldt_ppl.cli.poster import write_poster
         from ldt_ppl.diagnostics import align, rand_index
 
         scene = ldt_ppl.datasets.rings(3, random_seed=args.seed)
-        result = align(ldt_ppl.fit(scene["video"], 3, random_seed=args.seed), scene["labels"])
+        result = align(
+            ldt_ppl.fit(scene["video"], 3, model="local", random_seed=args.seed), scene["labels"]
+        )
         made = result.synthesize(len(scene["video"]), random_seed=args.seed)
         with staging(out) as stage:
             write_results(result, stage)
