@@ -81,13 +81,21 @@ def _map(values: np.ndarray, probs: np.ndarray, name: str) -> xr.DataArray:
 
 
 def entropy(source: Any) -> xr.DataArray:
-    """Each pixel's label entropy in bits, over all chains once aligned. NaN where left out."""
+    """Each pixel's label entropy in bits, over all chains once aligned. NaN where left out.
+
+    Example:
+        >>> bits = ldt.diagnostics.entropy(fit)
+    """
     probs = probs_of(source)
     return _map(entr(probs).sum(axis=0) / np.log(2), probs, "entropy")
 
 
 def disagreement(source: Any) -> xr.DataArray:
     """The largest gap between two aligned chains in how often they give a pixel some label: 0 if
-    they agree, 1 if each is sure of another. NaN where left out."""
+    they agree, 1 if each is sure of another. NaN where left out.
+
+    Example:
+        >>> apart = ldt.diagnostics.disagreement(idata) > 0.5
+    """
     chains = Draws.of(source).aligned_probs()
     return _map(np.ptp(chains, axis=0).max(axis=0), chains[0], "disagreement")

@@ -26,6 +26,9 @@ def add_log_likelihood(idata: xr.DataTree, model: pm.Model | None = None) -> xr.
     fitted to the same pixels: use `Fit.score` for that.
 
     `model` defaults to the enclosing one. For a fit, pass `fit.idata` and `fit.to_pymc()`.
+
+    Example:
+        >>> az.loo(ldt.diagnostics.add_log_likelihood(fit.idata, fit.to_pymc()), pointwise=True)
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise InputError("idata has no posterior. Pass fit.idata, or what pm.sample returned.")

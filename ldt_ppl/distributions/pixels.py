@@ -20,7 +20,11 @@ class PixelScalesRV(WholeRV):
 
 
 class PixelScales(Continuous):
-    """sᵢ ~ InverseGamma(dof/2, dof/2), (row, col). Give it `dims` or `shape`."""
+    """sᵢ ~ InverseGamma(dof/2, dof/2), (row, col). Give it `dims` or `shape`.
+
+    Example:
+        >>> s = ldt.PixelScales("scales", dof=4, shape=(24, 24))
+    """
 
     rv_type = PixelScalesRV
 
@@ -45,7 +49,11 @@ class PixelLoadingsRV(WholeRV):
 
 
 class PixelLoadings(Continuous):
-    """cᵢ ~ Normal(0, sᵢ I), (row, col[, channel], state). Give it `dims` or `shape`."""
+    """cᵢ ~ Normal(0, sᵢ I), (row, col[, channel], state). Give it `dims` or `shape`.
+
+    Example:
+        >>> c = ldt.PixelLoadings("loadings", s, shape=(24, 24, 4))
+    """
 
     rv_type = PixelLoadingsRV
 

@@ -59,6 +59,9 @@ class StatePaths(Continuous):
 
     The arguments are those of `Params`. Any of them may be a random variable. With `clip`,
     the coordinate of `join_clips`, the state starts again in each clip.
+
+    Example:
+        >>> x = ldt.StatePaths("states", A, Q, mu, S, dims=("layer", "time", "state"))
     """
 
     rv_type = StatePathsRV
@@ -106,7 +109,11 @@ class PixelStatesRV(WholeRV):
 
 class PixelStates(Continuous):
     """The ALDT's states, (row, col, time, state): a path for each pixel, with the dynamics of its
-    layer. A pixel that is left out follows layer 0. Give it `dims` or `shape`."""
+    layer. A pixel that is left out follows layer 0. Give it `dims` or `shape`.
+
+    Example:
+        >>> x = ldt.PixelStates("states", z, A, Q, mu, S, shape=(24, 24, 30, 2))
+    """
 
     rv_type = PixelStatesRV
 

@@ -68,6 +68,9 @@ def compare(
         holdout: how many frames to hold out; by default a tenth.
         init: a label image to start from, in place of the search's.
         options: other keywords of `fit`.
+
+    Example:
+        >>> ldt.compare(video, 3, pairs=[("local", "gibbs"), ("ldt", "variational")]).table
     """
     chosen = _check_pairs(pairs, options)
     frames, rng = described(video, video_array(video)), generator(random_seed)

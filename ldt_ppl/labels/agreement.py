@@ -27,14 +27,22 @@ def _pair_counts(a: Any, b: Any) -> tuple[int, int, int, int]:
 
 def rand_index(a: Any, b: Any) -> float:
     """The share of pixel pairs that two (row, col) label images both join or both separate.
-    Pixels that are -1 in either are left out."""
+    Pixels that are -1 in either are left out.
+
+    Example:
+        >>> ldt.diagnostics.rand_index(fit.labels, true_labels)
+    """
     both, in_a, in_b, total = _pair_counts(a, b)
     return 1 - (in_a + in_b - 2 * both) / total if total else 1.0
 
 
 def adjusted_rand_index(a: Any, b: Any) -> float:
     """The Rand index, rescaled so that chance scores 0 and full agreement 1.
-    Pixels that are -1 in either image are left out."""
+    Pixels that are -1 in either image are left out.
+
+    Example:
+        >>> ldt.diagnostics.adjusted_rand_index(fit.labels, true_labels)
+    """
     both, in_a, in_b, total = _pair_counts(a, b)
     if both == in_a == in_b:
         return 1.0

@@ -58,7 +58,11 @@ class LabelPrior:
     @classmethod
     def from_labels(cls, labels: Any, *, neighbors: int = 4) -> "LabelPrior":
         """Estimate weights and coupling by pseudo-likelihood (section 2.1), from one label image
-        or a sequence of them. Pixels labelled -1 are left out."""
+        or a sequence of them. Pixels labelled -1 are left out.
+
+        Example:
+            >>> prior = ldt.LabelPrior.from_labels([first, second], neighbors=8)
+        """
         listed = isinstance(labels, list | tuple) and len(labels) > 0 and np.ndim(labels[0]) == 2
         stacked = listed or real_array(labels, "labels").ndim == 3
         images = [label_image(image, "labels") for image in (labels if stacked else [labels])]
@@ -70,7 +74,11 @@ class LabelPrior:
         cls, video: Any, *, strength: float = 0.4, neighbors: int = 8, mask: Any = None
     ) -> "LabelPrior":
         """Per-edge couplings: up to `strength` for each value seen at a pixel, between pixels that
-        change together, and less where they don't. This uses the data: it is empirical Bayes."""
+        change together, and less where they don't. This uses the data: it is empirical Bayes.
+
+        Example:
+            >>> ldt.fit(video, 3, label_prior=ldt.LabelPrior.from_video(video, strength=1.0))
+        """
         edges = edge_couplings(check_footage(video, mask), positive_number(strength, "strength"))
         return cls(edges[: count_directions(neighbors)], neighbors=neighbors)
 

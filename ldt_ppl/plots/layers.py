@@ -16,7 +16,11 @@ from ldt_ppl.result import Result, layers_over, typical_frame
 
 
 def labels(image: Any, *, ax: Axes | None = None) -> Axes:
-    """Any (row, col) label image, in the layers' colours."""
+    """Any (row, col) label image, in the layers' colours.
+
+    Example:
+        >>> ldt.plots.labels(fit.alternatives[0])
+    """
     z, ax = label_image(image, "image"), new_axes(ax)
     show(ax, pictures.PALETTE[z], z.shape, "Labels", interpolation="nearest")
     legend(ax, np.unique(z[z >= 0]))
@@ -24,7 +28,11 @@ def labels(image: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def segmentation(fit: Result, *, frame: int | None = None, ax: Axes | None = None) -> Axes:
-    """The layers over one frame, by default from the middle of the video."""
+    """The layers over one frame, by default from the middle of the video.
+
+    Example:
+        >>> ldt.plots.segmentation(fit, frame=0)
+    """
     check_fit(fit)
     video, z = fit.video.values, fit.labels.values
     frame = typical_frame(fit) if frame is None else whole_number(frame, "frame", 0)
@@ -45,19 +53,31 @@ def _heat(ax: Axes | None, values: np.ndarray, title: str, unit: str) -> Axes:
 
 
 def uncertainty(source: Any, *, ax: Axes | None = None) -> Axes:
-    """`diagnostics.entropy` of a `Fit` or of a `pm.sample` result."""
+    """`diagnostics.entropy` of a `Fit` or of a `pm.sample` result.
+
+    Example:
+        >>> ldt.plots.uncertainty(fit)
+    """
     return _heat(ax, diagnostics.entropy(source).values, "Label uncertainty", "entropy (bits)")
 
 
 def disagreement(source: Any, *, ax: Axes | None = None) -> Axes:
-    """`diagnostics.disagreement` of a `Fit` or of a `pm.sample` result."""
+    """`diagnostics.disagreement` of a `Fit` or of a `pm.sample` result.
+
+    Example:
+        >>> ldt.plots.disagreement(idata)
+    """
     values = diagnostics.disagreement(source).values
     return _heat(ax, values, "Disagreement between chains", "gap in label frequency")
 
 
 def history(fit: Result, *, ax: Axes | None = None) -> Axes:
     """The bound, or the data's log-likelihood with its spread over the sweeps and the log joint.
-    Neither of those two has to rise, and EM stops by `history["drift"]` instead."""
+    Neither of those two has to rise, and EM stops by `history["drift"]` instead.
+
+    Example:
+        >>> ldt.plots.history(fit)
+    """
     check_fit(fit)
     ax, record = new_axes(ax), fit.history
     name = "bound" if "bound" in record else "data_log_likelihood"
