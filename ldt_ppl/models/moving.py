@@ -27,14 +27,16 @@ from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.runtime.threads import map_blocks
 from ldt_ppl.video.footage import Footage
-from ldt_ppl.video.grid import STENCIL
+from ldt_ppl.video.grid import OPENING, STENCIL
 from ldt_ppl.video.series import Series
 
 DOF = 4.0
 RIM = 10.0  # `rim_var`, in variances of all values: so wide that the rim follows its neighbours
 RIDGE = 1e-3  # pulls a coefficient that the data leave open towards its last value
 BLOCK = 2000  # values whose regressors are gathered at once
-FIRST_ROUNDS = 2  # of reweighted least squares, in the start
+SAMPLE = 50_000  # values of a layer that its M-step reads
+GOLDEN = (5**0.5 - 1) / 2
+FIRST_ROUNDS = 4  # of reweighted least squares, in the start
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,13 @@ class Held(NamedTuple):
 def complete(seen: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """For (row, col, channel, time): every regressor lies in the frame and the clip, and has been
     seen by then."""
-    known = np.logical_or.accumulate(seen, axis=-1).astype(float, order="C")
-    adding = -np.ones((1, seen.shape[2], len(STENCIL)))
-    counts = stencil.filtered(known, adding, edges, stencil.every_layer(1, known[:, :, 0, 0].size))
-    return counts.reshape(seen.shape) - known == len(STENCIL)
+    (rows, cols, _, frames), reach = seen.shape, np.abs(STENCIL).max()
+    first = np.where(seen.any(axis=-1), seen.argmax(axis=-1), frames)
+    first = np.pad(first, [(reach, reach), (reach, reach), (0, 0)], constant_values=frames)
+    since = np.max(
+        [first[reach + r :, reach + c :][:rows, :cols] + lag for lag, r, c in STENCIL], 0
+    )
+    return (np.arange(frames) >= since[..., None]) & (stencil.ages(edges) == OPENING)
 
 
 def log_densities(clip: Held, theta: MovingTheta) -> np.ndarray:
@@ -119,33 +124,24 @@ def log_densities(clip: Held, theta: MovingTheta) -> np.ndarray:
     return table.reshape(len(table), -1)
 
 
-def weighted_grams(clip: Held, theta: MovingTheta, probs: np.ndarray) -> tuple[Any, Any]:
-    """For each layer and channel, Σ q w v vᵀ and Σ q over the values off the rim. v is a value, its
-    regressors and 1; q is its probability of the layer, and w its expected inverse scale."""
-    (pixels, channels, frames), k = clip.seen.shape, len(probs)
-    probs, size = probs.reshape(k, frames, pixels), len(STENCIL) + 2
-    residual = np.dstack([np.ones((k, channels)), -theta.terms, -theta.intercept])
+def weighted_gram(clip: Held, theta: MovingTheta, j: int, d: int, probs: np.ndarray) -> np.ndarray:
+    """Σ q w v vᵀ over a channel's values. v is a value, its regressors and 1; q, which is (pixel,
+    time), its probability of layer j; and w its expected inverse scale there. A large layer is
+    thinned to evenly scattered pixels, with about `SAMPLE` values."""
+    pixels = np.flatnonzero(probs.any(axis=1))
+    pixels = pixels[pixels * GOLDEN % 1 * probs.sum() < SAMPLE]
+    residual = np.r_[1.0, -theta.terms[j, d], -theta.intercept[j, d]]
 
-    def block(part: slice) -> tuple[np.ndarray, np.ndarray]:
-        grams, counts = np.zeros((k, channels, size, size)), np.zeros((k, channels))
-        own = np.arange(part.start, part.stop)
-        for d in range(channels):
-            v = stencil.regressors(clip.u, clip.edges, own, d, np.ones(len(own)))
-            v = np.vstack([v.reshape(size - 1, -1), np.ones(v[0].size)])
-            weights = (probs[:, :, part].mT * (clip.seen[part, d] & clip.whole[part, d])).reshape(
-                k, -1
-            )
-            for j, q in enumerate(weights):
-                x, q = v.compress(q > 0, axis=1), q[q > 0]
-                squares = (residual[j, d] @ x) ** 2 / theta.variances[j, d]
-                x *= np.sqrt(q * (theta.dof + 1) / (theta.dof + squares))
-                grams[j, d], counts[j, d] = x @ x.T, q.sum()
-        return grams, counts
+    def block(part: slice) -> np.ndarray:
+        own, q = pixels[part], probs[pixels[part]].ravel()
+        v = stencil.regressors(clip.u, clip.edges, own, d, np.ones(len(own)))
+        v = np.vstack([v.reshape(len(v), -1), np.ones(len(q))])
+        squares = (residual @ v) ** 2 / theta.variances[j, d]
+        v *= np.sqrt(q * (theta.dof + 1) / (theta.dof + squares))
+        return v @ v.T
 
-    grams, counts = np.zeros((k, channels, size, size)), np.zeros((k, channels))
-    for gram, count in map_blocks(block, pixels, BLOCK // frames + 1):
-        grams, counts = grams + gram, counts + count
-    return grams, counts
+    blocks = map_blocks(block, len(pixels), BLOCK // probs.shape[1] + 1)
+    return sum(blocks, np.zeros((len(residual),) * 2))
 
 
 @kernel()
@@ -210,7 +206,16 @@ class Moving(Model):
         return state, self._statistics(problem, state.theta, state.probs)
 
     def _statistics(self, problem: Problem, theta: Any, probs: np.ndarray) -> Statistics:
-        grams, counts = weighted_grams(Held.of(problem.series), theta, probs)
+        clip, size = Held.of(problem.series), len(STENCIL) + 2
+        counts, grams = (
+            np.empty(theta.intercept.shape),
+            np.empty((*theta.intercept.shape, size, size)),
+        )
+        for j, d in np.ndindex(counts.shape):
+            q = probs[j].reshape(problem.series.n_frames, -1).T * (
+                clip.seen[:, d] & clip.whole[:, d]
+            )
+            counts[j, d], grams[j, d] = q.sum(), weighted_gram(clip, theta, j, d, q)
         sums = Paths.none(len(probs), problem.series.n_frames).sums(problem.series.edges)
         return Statistics(sums, ABSENT, counts, own=grams)
 

@@ -206,7 +206,9 @@ def test_couplings_without_the_next_frame_are_refused():
         ldt.Potts.dist(WEIGHTS, np.ones((4, *TINY)), neighbors=8, shape=TINY)
 
 
-def test_the_m_step_climbs_to_the_true_parameters():
+@pytest.mark.parametrize("sample", [4000, moving.SAMPLE])
+def test_the_m_step_climbs_to_the_true_parameters(monkeypatch, sample):
+    monkeypatch.setattr(moving, "SAMPLE", sample)
     rng, shape = np.random.default_rng(5), (40, 24, 24)
     p = parameters(rng, 2) | {"dof": moving.DOF}
     p["local_terms"] *= 0.3
@@ -221,7 +223,7 @@ def test_the_m_step_climbs_to_the_true_parameters():
         state = moving.MODEL.maximize(problem, *moving.MODEL.update(problem, state))
         cells = moving.MODEL.mean_field(problem, state)[0].reshape(2, *shape)
         climb.append(own(cells, z)[whole].sum())
-    assert (np.diff(climb) > 0).all()
-    error = 1 / np.sqrt(np.bincount(z[whole].ravel()).min())  # the unit of every standard error
+    assert (np.diff(climb) > 0).all() or sample < z.size  # a thinned step climbs its own values
+    error = min(sample, *np.bincount(z[whole].ravel())) ** -0.5  # the unit of standard errors
     np.testing.assert_allclose(state.theta.terms, truth.terms, atol=4.5 * error)
     np.testing.assert_allclose(state.theta.variances, truth.variances, rtol=9 * error)
