@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ldt_ppl.kernels.dynamics import Dynamics, Paths, restarts
-from ldt_ppl.kernels.linalg import _inverse_root
+from ldt_ppl.kernels.lanes import wide, widened
+from ldt_ppl.kernels.linalg import inverse_root
+from ldt_ppl.kernels.products import multiply
 from ldt_ppl.runtime.compiling import kernel
 
 
@@ -32,71 +34,82 @@ class Conditional(NamedTuple):
     root: np.ndarray  # (K, T, n, n)
 
 
-@kernel(fastmath=True)
+@kernel()
 def _filter(
-    a: np.ndarray,
-    q_inv: np.ndarray,
-    mu: np.ndarray,
-    s_inv: np.ndarray,
+    model: np.ndarray,
+    anchor: np.ndarray,
     h: np.ndarray,
     j: np.ndarray,
     begins: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    paths, frames, n = h.shape
-    gain, offset, root = np.zeros(j.shape), np.empty(h.shape), np.empty(j.shape)
-    info, total, cov, work = np.empty((n, n)), np.empty((n, n)), np.empty((n, n)), np.empty((n, n))
-    eta, carried = np.empty(n), np.empty(n)
-    for k in range(paths if n else 0):
-        pull = np.dot(q_inv[k], a[k])
-        anchor = np.dot(s_inv[k], mu[k])
-        for t in range(frames - 1, -1, -1):
-            if t == frames - 1 or begins[t + 1]:
-                total[:] = 0.0
-                carried[:] = 0.0
-            prior = s_inv[k] if begins[t] else q_inv[k]
-            for u in range(n):
-                eta[u] = h[k, t, u] + carried[u] + (anchor[u] if begins[t] else 0.0)
-                for v in range(n):
-                    info[u, v] = j[k, t, u, v] + 0.5 * (total[u, v] + total[v, u])
-            for u in range(n):
-                for v in range(n):
-                    total[u, v] = info[u, v] + prior[u, v]
-            _inverse_root(total, 0.0, work, root[k, t])
-            np.dot(root[k, t].T, root[k, t], cov)
-            np.dot(cov, eta, offset[k, t])
-            if not begins[t]:
-                np.dot(cov, pull, gain[k, t])
-                # A product, where the usual form subtracts: it keeps its digits when Q is tiny.
-                np.dot(info, a[k], work)
-                np.dot(gain[k, t].T, work, total)
-                np.dot(eta, gain[k, t], carried)
-    return gain, offset, root
+    room: np.ndarray,
+    out: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """One path. `model` is A, Q⁻¹A, Q⁻¹ and S⁻¹, all wide, and `anchor` is S⁻¹μ."""
+    (frames, n), (gain, offset, root) = h.shape, out
+    ahead, info, cov, work, turned, own = room[0], room[1], room[2], room[3], room[4], room[5]
+    eta, carried = room[6, 0], room[7, 0]
+    for t in range(frames - 1, -1, -1):
+        linked = t < frames - 1 and not begins[t + 1]
+        prior = model[3 if begins[t] else 2]
+        for u in range(n):
+            eta[u] = h[t, u] + (carried[u] if linked else 0.0) + (anchor[u] if begins[t] else 0.0)
+            for v in range(n):
+                info[u, v] = j[t, u, v] + (0.5 * (ahead[u, v] + ahead[v, u]) if linked else 0.0)
+                cov[u, v] = info[u, v] + prior[u, v]
+        inverse_root(cov, 0.0, work, own)
+        for u in range(n):
+            for v in range(n):
+                root[t, u, v] = turned[v, u] = own[u, v]
+        multiply(turned, own, cov)
+        if not begins[t]:
+            multiply(cov, model[1], gain[t])
+        for u in range(n):
+            mean = onward = 0.0
+            for v in range(n):
+                turned[u, v] = gain[t, v, u]
+                mean += cov[u, v] * eta[v]
+                onward += turned[u, v] * eta[v]
+            offset[t, u], carried[u] = mean, onward
+        # A product, where the usual form subtracts: it keeps its digits when Q is tiny.
+        multiply(info, model[0], work)
+        multiply(turned, work, ahead)
 
 
 def condition(
     dynamics: Dynamics, evidence: Evidence, edges: np.ndarray | None = None
 ) -> Conditional:
     """The state starts again in each clip between the `edges`."""
-    p = dynamics.precisions
-    small = (dynamics.transition, p.state, dynamics.initial_mean, p.initial)
-    arrays = [*(np.array(x, order="C") for x in small), *map(np.ascontiguousarray, evidence)]
-    return Conditional(*_filter(*arrays, restarts(edges, evidence.shift.shape[1])))
+    p, a, (h, j) = dynamics.precisions, dynamics.transition, map(np.ascontiguousarray, evidence)
+    paths, frames, n = h.shape
+    models = widened(np.stack([a, p.state @ a, p.state, p.initial], axis=1))
+    anchors, begins = np.matvec(p.initial, dynamics.initial_mean), restarts(edges, frames)
+    result, room = (
+        Conditional(np.zeros(j.shape), np.empty(h.shape), np.empty(j.shape)),
+        wide(8, n, n),
+    )
+    for k in range(paths if n else 0):
+        _filter(models[k], anchors[k], h[k], j[k], begins, room, tuple(x[k] for x in result))
+    return result
 
 
 @kernel(fastmath=True)
-def sample(chain: Conditional, noise: np.ndarray) -> np.ndarray:
-    """Turn (K, T, n) standard normal noise into a draw of the paths."""
-    x = chain.offset.copy()
+def _forward(gain: np.ndarray, root: np.ndarray, noise: np.ndarray, x: np.ndarray) -> None:
     paths, frames, n = x.shape
     for k in range(paths):
         for t in range(frames):
             for u in range(n):
                 total = 0.0
                 for v in range(n):
-                    total += chain.root[k, t, v, u] * noise[k, t, v]
+                    total += root[k, t, v, u] * noise[k, t, v]
                     if t:
-                        total += chain.gain[k, t, u, v] * x[k, t - 1, v]
+                        total += gain[k, t, u, v] * x[k, t - 1, v]
                 x[k, t, u] += total
+
+
+def sample(chain: Conditional, noise: np.ndarray) -> np.ndarray:
+    """Turn (K, T, n) standard normal noise into a draw of the paths."""
+    x = chain.offset.copy()
+    _forward(chain.gain, chain.root, noise, x)
     return x
 
 

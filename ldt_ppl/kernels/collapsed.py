@@ -7,6 +7,9 @@ u = WXᵀy. By Woodbury's identity its quadratic form is δ = (|y|² - |u|²)/r,
 
     s | y ~ InverseGamma((ν + T)/2, (ν + δ)/2)          c | s, y ~ N(Wᵀu, s r WᵀW).
 
+A series with gaps has rows of X missing, so its own W is L⁻¹W, where LLᵀ = W(XᵀX + rI)Wᵀ over the
+frames that it sees.
+
 With E[X] and E[XᵀX] in place of X and XᵀX, the same formulas give the variational factors.
 """
 
@@ -15,12 +18,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from ldt_ppl.kernels import layered
+from ldt_ppl.kernels import lanes, layered
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
+from ldt_ppl.kernels.lanes import LANES, read, sum_of, write, zero
 from ldt_ppl.kernels.linalg import inverse_roots
+from ldt_ppl.kernels.own_grams import BACKWARD, FORWARD, OwnGrams
+from ldt_ppl.kernels.products import BLOCK, multiply, multiply_each
 from ldt_ppl.runtime.compiling import kernel
-from ldt_ppl.runtime.threads import for_blocks
+from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.series import Series
 
 
@@ -64,48 +70,43 @@ def pixel_sums(
     )
 
 
-@kernel(fastmath=True)
-def _squared_norms(u: np.ndarray) -> np.ndarray:
-    rows, k, n = u.shape
-    result = np.empty((k, rows))
-    for m in range(rows):
-        for j in range(k):
-            total = 0.0
-            for a in range(n):
-                total += u[m, j, a] * u[m, j, a]
-            result[j, m] = total
-    return result
+@kernel()
+def _squared_norms(u: np.ndarray, out: np.ndarray) -> None:
+    n = u.shape[1]
+    for m in range(len(u)):
+        total = zero()
+        for a in range(0, n, LANES):
+            part = read(u, m * n + a, n - a)
+            total += part * part
+        out[m] = sum_of(total)
 
 
-@kernel(fastmath=True)
-def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """Multiply each row by its layer's matrix, a run of equal layers at a time; -1 copies it."""
-    result = np.empty_like(vectors)
-    start = 0
-    while vectors.size and start < len(layers):
-        stop = start + 1
-        while stop < len(layers) and layers[stop] == layers[start]:
-            stop += 1
-        if layers[start] >= 0:
-            np.dot(vectors[start:stop], matrices[layers[start]], result[start:stop])
-        else:
-            result[start:stop] = vectors[start:stop]
-        start = stop
-    return result
-
-
-@kernel(fastmath=True)
-def _perturb(
-    u: np.ndarray, layers: np.ndarray, scales: np.ndarray, r: np.ndarray, rng: np.random.Generator
+def by_layer(
+    vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """Draw each row from N(u, s r I), or from the prior, N(0, s I), in layer -1."""
-    result = np.empty((len(u), u.shape[2]))
-    for m in range(len(layers)):
-        j = layers[m]
-        spread = np.sqrt(scales[m] * (r[j] if j >= 0 else 1.0))
-        for a in range(result.shape[1]):
-            result[m, a] = spread * rng.standard_normal() + (u[m, j, a] if j >= 0 else 0.0)
+    """Multiply each row by its layer's matrix; -1 copies it."""
+    result, vectors = np.empty(vectors.shape) if out is None else out, np.ascontiguousarray(vectors)
+    wide = lanes.widened(np.concatenate([matrices, np.eye(vectors.shape[1])[None]]))
+
+    def block(rows: slice) -> None:
+        multiply_each(vectors[rows], layers[rows], wide, result[rows])
+
+    for_blocks(block, len(vectors), 4 * BLOCK)
     return result
+
+
+@kernel()
+def _perturb(
+    u: np.ndarray, first: int, layers: np.ndarray, spreads: np.ndarray, noise: np.ndarray
+) -> None:
+    """Scale the rows of `noise`, and move them to their layer's `u`, from row `first` on."""
+    rows, n = u.shape[1:]
+    for m in range(len(noise)):
+        for a in range(0, n, LANES):
+            value = spreads[m] * read(noise, m * n + a, n - a)
+            if layers[m] >= 0:
+                value += read(u, (layers[m] * rows + first + m) * n + a, n - a)
+            write(noise, m * n + a, n - a, value)
 
 
 def whitening(
@@ -125,75 +126,93 @@ class Collapsed:
         k, _, n = paths.mean.shape
         rows = len(series.count)
         self.roots, log_det = whitening(paths, r, series.present)
-        whitened = paths.mean @ self.roots.mT
-        x = layered.side_by_side(whitened)
-        self.u = np.empty((rows, k, n))
-        explained = np.empty((k, rows))
-        log_dets = log_det[:, None] * series.complete
-
-        def shared(rows: slice) -> None:
-            u = self.u[rows]
-            if series.values.ndim == 2:
-                np.matmul(series.values[rows], x, out=u.reshape(len(u), k * n))
-            else:
-                np.matmul(series.values[:, rows], whitened, out=u.swapaxes(0, 1))
-            explained[:, rows] = _squared_norms(self.u[rows])
-
-        def own(part: slice) -> None:
-            rows = series.gappy[part]
-            for j in range(k):
-                roots, log_dets[j, rows] = self._own_roots(rows, j)
-                u = np.einsum("mab,mb->ma", roots, series.values[rows] @ paths.mean[j])
-                self.u[rows, j], explained[j, rows] = u, np.vecdot(u, u)
-
-        for_blocks(shared, rows)
-        for_blocks(own, len(series.gappy), 256)
+        whitened = lanes.widened(paths.mean @ self.roots.mT)
+        self.u = np.empty((k, rows, n))
+        self.own = self._own_grams() if n and len(series.gappy) else []
         count = series.per_pixel(series.count)
-        delta = series.per_pixel(np.maximum(series.energy - explained, 0.0)) / r[:, None]
-        self.shape, self.rate = (dof + count) / 2, (dof + delta) / 2  # of s: (N,) and (K, N)
-        constants = gammaln((dof + np.arange(count.max() + 1)) / 2) - gammaln(dof / 2)
-        self.table = (
-            (constants + dof / 2 * np.log(dof / 2))[count.astype(np.intp)]
-            - 0.5 * (series.per_pixel(log_dets) + np.log(2 * np.pi * r)[:, None] * count)
-            - self.shape * np.log(self.rate)
-        )
+        self.shape, self.rate = (dof + count) / 2, np.empty((k, len(count)))  # of s
+        self.table = np.empty_like(self.rate)
+        counts = np.arange(count.max() + 1)
+        constants = gammaln((dof + counts) / 2) - gammaln(dof / 2) + dof / 2 * np.log(dof / 2)
 
-    def _own_roots(self, rows: np.ndarray, j: int) -> tuple[np.ndarray, np.ndarray]:
-        r = self.noise_var[j]
-        roots, log_dets = inverse_roots(self.series.own_grams(rows, self.paths.second[j] / r), 1.0)
-        roots /= np.sqrt(r)
-        return roots, log_dets
+        def block(pixels: slice) -> None:
+            part = slice(pixels.start * series.channels, pixels.stop * series.channels)
+            explained, log_dets = self._project(whitened, part)
+            log_dets += log_det[:, None] * (series.count[part] > 0)
+            left = np.maximum(series.energy[..., part] - explained, 0.0)
+            self.rate[:, pixels] = rate = series.per_pixel(left) / (2 * r[:, None]) + dof / 2
+            self.table[:, pixels] = (
+                constants[count[pixels].astype(np.intp)]
+                - 0.5
+                * (series.per_pixel(log_dets) + np.log(2 * np.pi * r)[:, None] * count[pixels])
+                - self.shape[pixels] * np.log(rate)
+            )
 
-    def _unwhiten(self, u: np.ndarray, layers: np.ndarray) -> np.ndarray:
-        """Wᵀu for each series, with the W of its layer."""
-        result = by_layer(u, layers, self.roots)
+        for_blocks(block, len(count), BLOCK // series.channels)
 
-        def own(part: slice) -> None:
-            block = self.series.gappy[part]
-            for j in range(len(self.roots)):
-                rows = block[layers[block] == j]
-                result[rows] = np.einsum("mab,ma->mb", self._own_roots(rows, j)[0], u[rows])
+    def _own_grams(self) -> list[OwnGrams]:
+        second, roots = self.paths.in_basis(self.roots).second, self.roots
+        priors = self.noise_var[:, None, None] * roots @ roots.mT
+        return [OwnGrams(self.series.seen, *own) for own in zip(second, priors, strict=True)]
 
-        for_blocks(own, len(self.series.gappy), 256)
+    def _gappy(self, part: slice) -> np.ndarray:
+        return self.series.gappy[
+            slice(*np.searchsorted(self.series.gappy, [part.start, part.stop]))
+        ]
+
+    def _project(self, whitened: np.ndarray, part: slice) -> np.ndarray:
+        """Fill in `u` for some series. Return |u|², and what gaps add to log|XᵀX/r + I|."""
+        explained, log_dets = result = np.zeros((2, len(self.u), part.stop - part.start))
+        rows = self._gappy(part)
+        for j, u in enumerate(self.u if self.u.size else ()):
+            multiply(self.series.of_layer(j)[part], whitened[j], u[part])
+            if self.own:
+                log_dets[j, rows - part.start] = self.own[j].solve(rows, u[:, None], rows, FORWARD)
+            _squared_norms(u[part], explained[j])
         return result
+
+    def _unwhiten(self, u: np.ndarray, layers: np.ndarray, part: slice, out: np.ndarray) -> None:
+        """out = Wᵀu for some series, with the W of their own layer and gaps. Overwrites `u`."""
+        for j, grams in enumerate(self.own):
+            places = self._gappy(part) - part.start
+            places = places[layers[places] == j]
+            grams.solve(places + part.start, u[:, None], places, BACKWARD)
+        by_layer(u, layers, self.roots, out)
 
     def mean_loadings(self, j: int) -> np.ndarray:
         """(M, n): the posterior mean of c for a pixel in layer j."""
-        return self._unwhiten(self.u[:, j].copy(), np.full(len(self.u), j, np.int8))
+        result = np.empty_like(self.u[j])
 
-    def loading_covs(self, rows: np.ndarray, j: int) -> np.ndarray:
-        """Cov(c | s) / s for some series in layer j."""
-        roots = self._own_roots(rows, j)[0]
-        return self.noise_var[j] * roots.mT @ roots
+        def block(part: slice) -> None:
+            u = self.u[j, part].copy()
+            self._unwhiten(u, np.full(len(u), j, np.int8), part, result[part])
+
+        for_blocks(block, len(result), BLOCK)
+        return result
 
     def draw(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Scales (N,) and loadings (M, n) given labels; from the prior where nothing is seen."""
-        inside = labels >= 0
-        rate = np.where(inside, self.rate[labels, np.arange(len(labels))], self.dof / 2)
-        scales = rate / rng.standard_gamma(np.where(inside, self.shape, self.dof / 2))
-        layers = series_layers(self.series, labels)
-        whitened = _perturb(self.u, layers, self.series.per_series(scales), self.noise_var, rng)
-        return scales, self._unwhiten(whitened, layers)
+        """Scales (N,) and loadings (M, n) given labels; from the prior where nothing is seen.
+        Each block has a random stream of its own."""
+        series, seed = self.series, rng.integers(2**63, size=2)
+        layers, scales = series_layers(series, labels), np.empty(len(labels))
+        loadings, variances = np.empty_like(self.u[0]), np.append(self.noise_var, 1.0)
+
+        def block(pixels: slice) -> None:
+            own = np.random.Generator(np.random.SFC64([*seed, pixels.start]))
+            part = slice(pixels.start * series.channels, pixels.stop * series.channels)
+            z = labels[pixels]
+            rate = np.where(
+                z >= 0, self.rate[z, np.arange(pixels.start, pixels.stop)], self.dof / 2
+            )
+            shape = np.where(z >= 0, self.shape[pixels], self.dof / 2)
+            scales[pixels] = rate / own.standard_gamma(shape)
+            spreads = np.sqrt(series.per_series(scales[pixels]) * variances[layers[part]])
+            u = own.standard_normal(loadings[part].shape)
+            _perturb(self.u, part.start, layers[part], spreads, u)
+            self._unwhiten(u, layers[part], part, loadings[part])
+
+        for_blocks(block, len(labels), BLOCK // series.channels)
+        return scales, loadings
 
     def expected_sums(self, probs: np.ndarray) -> PixelSums:
         """The sums, averaged over q(z) and the posterior of (s, c) given z."""
@@ -201,16 +220,24 @@ class Collapsed:
         means = [self.mean_loadings(j) for j in range(len(probs))]
         sums = pixel_sums(series, probs, self.shape / self.rate, means)
         for j, w in enumerate(series.per_series(probs)):
-            cov = (w @ series.complete) * self.noise_var[j] * self.roots[j].T @ self.roots[j]
-            sums.precision[j, series.present] += cov
-            sums.gram[j] += cov
-            members = series.gappy[w[series.gappy] > 0]
-            for start in range(0, len(members), 1024):
-                rows = members[start : start + 1024]
-                covs = w[rows, None, None] * self.loading_covs(rows, j)
-                sums.precision[j] += np.tensordot(series.seen[rows].astype(float), covs, (0, 0))
-                sums.gram[j] += covs.sum(axis=0)
+            covs = self.noise_var[j] * self.roots[j].T @ self._inverse_sums(j, w) @ self.roots[j]
+            sums.precision[j] += covs[:-1]
+            sums.gram[j] += covs[-1]
         return sums
+
+    def _inverse_sums(self, j: int, w: np.ndarray) -> np.ndarray:
+        """(T + 1, n, n): Σ w (LLᵀ)⁻¹ over the series that each frame sees, and then over all."""
+        series, eye = self.series, np.eye(self.u.shape[2])
+        members = series.gappy[w[series.gappy] > 0]
+
+        def block(part: slice) -> np.ndarray:
+            rows = members[part]
+            inverses = np.tile(eye, (len(rows), 1, 1))
+            self.own[j].solve(rows, inverses, np.arange(len(rows)))
+            return np.tensordot(np.c_[series.seen[rows] * w[rows, None], w[rows]], inverses, (0, 0))
+
+        complete = (w @ series.complete) * np.append(series.present, True)[:, None, None] * eye
+        return sum(map_blocks(block, len(members) if self.own else 0, 512), complete)
 
 
 def series_layers(series: Series, labels: np.ndarray) -> np.ndarray:

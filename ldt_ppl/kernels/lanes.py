@@ -1,7 +1,8 @@
 """One number for each of several pixels, held in vector registers inside Numba kernels.
 
-`load` and `store` reach arrays whose last axis has length `LANES`. Values take + - * / with each
-other and with floats, so a recursion reads as it would for one pixel.
+`load` and `store` reach arrays whose last axis has length `LANES`; `read` and `write` reach a run
+of floats in any array. Values take + - * / with each other and with floats, so a recursion reads as
+it would for one pixel.
 
 This writes LLVM's own instructions, which is why Numba and llvmlite have upper bounds. Numba
 vectorises only innermost loops, so its sums pass through memory: with pixels innermost, the Kalman
@@ -44,6 +45,18 @@ def zeros(*shape: int) -> np.ndarray:
     room = np.zeros(size + 8)
     skip = -room.ctypes.data % 64 // 8
     return room[skip : skip + size].reshape(*shape, LANES)
+
+
+def wide(*shape: int) -> np.ndarray:
+    """Zeros like those, with the last axis of `shape` widened to whole groups of lanes."""
+    groups = -(-shape[-1] // LANES)
+    return zeros(*shape[:-1], groups).reshape(*shape[:-1], groups * LANES)
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    result = wide(*array.shape)
+    result[..., : array.shape[-1]] = array
+    return result
 
 
 def pack(array: np.ndarray) -> np.ndarray:
@@ -101,6 +114,68 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     if array.layout == "C" and array.dtype == types.float64 and array.ndim > len(index):
         return types.none(array, index, value), generate
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _run(context: Any, builder: Any, signature: Any, args: Any) -> tuple:
+    """The address, alignment and mask of (array, start, count)."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    address = builder.bitcast(builder.gep(data, [args[1]], inbounds=True), _VECTOR.as_pointer())
+    count = _spread(builder, builder.sitofp(args[2], ir.DoubleType()))
+    mask = builder.fcmp_ordered("<", _VECTOR([float(i) for i in range(LANES)]), count)
+    return address, ir.IntType(32)(8), mask
+
+
+@intrinsic
+def read(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """Up to `count` floats from the flat position `start`. The other lanes are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        run, rest = _run(context, builder, signature, args), _VECTOR([0.0] * LANES)
+        return _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _VECTOR, *run, rest)
+
+    if array.layout == "C" and array.dtype == types.float64:
+        return _LANES(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def write(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        run = _run(context, builder, signature, args)
+        _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), args[3], *run)
+
+    if array.layout == "C" and array.dtype == types.float64:
+        return types.none(array, types.intp, types.intp, _LANES), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line that `load` will need."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        hints = map(ir.IntType(32), (0, 3, 1))  # for reading, into every cache, as data
+        address = _address(context, builder, signature, args)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
+    return types.none(array, index), generate
+
+
+@intrinsic
+def sum_of(_: Any, value: Any) -> Any:
+    """The sum over the lanes, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, index = args[0], ir.IntType(32)
+        while half := total.type.count // 2:
+            orders = (ir.VectorType(index, half)(list(range(at, at + half))) for at in (0, half))
+            total = builder.fadd(*[builder.shuffle_vector(total, total, x) for x in orders])
+        return builder.extract_element(total, index(0))
+
+    return types.float64(_LANES), generate
 
 
 @intrinsic

@@ -5,18 +5,21 @@ variational Gaussian go through the same code.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from ldt_ppl.kernels import lanes
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.kernels.lanes import LANES, load, store
+from ldt_ppl.kernels.lanes import LANES, read, sum_of, zero
 from ldt_ppl.kernels.linalg import outer, solve_normal
+from ldt_ppl.kernels.own_grams import unseen_products
+from ldt_ppl.kernels.products import BLOCK, CHUNK, add_products, multiply
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.series import Series
 
-PACK = 4
 RARE = 3  # a pixel drawn into a layer fewer times than this says little about its loadings there
 
 
@@ -27,30 +30,41 @@ def side_by_side(states: np.ndarray) -> np.ndarray:
     )
 
 
-@kernel(fastmath=True)
-def _explained(loadings: np.ndarray, gram: np.ndarray, b: np.ndarray, j: int) -> np.ndarray:
-    """2 c·b - cᵀGc for each row, where layer j's part of `b` is Xᵀy."""
-    rows, n = loadings.shape
-    pulled = np.dot(loadings, gram)
-    result = np.empty(rows)
-    for m in range(rows):
-        total = 0.0
-        for a in range(n):
-            total += loadings[m, a] * (2.0 * b[m, j, a] - pulled[m, a])
-        result[m] = total
-    return result
+@kernel()
+def _explained(
+    values: np.ndarray,
+    x: np.ndarray,
+    grams: np.ndarray,
+    loadings: np.ndarray,
+    rows: tuple[int, int],
+    room: tuple[np.ndarray, np.ndarray],
+    out: np.ndarray,
+) -> None:
+    """2 c·Xᵀy - cᵀGc in each layer, for a few rows at a time so that Xᵀy stays in the cache."""
+    (k, _, n), (b, pulled) = loadings.shape, room
+    for start in range(rows[0], rows[1], len(b)):
+        count = min(len(b), rows[1] - start)
+        multiply(values[start:], x, b[:count])
+        for j in range(k):
+            c = loadings[j, start:]
+            multiply(c, grams[j], pulled[:count])
+            for i in range(count):
+                total = zero()
+                for a in range(0, n, LANES):
+                    twice = 2.0 * read(b, (i * k + j) * n + a, n - a)
+                    total += read(c, i * n + a, n - a) * (twice - read(pulled, i * n + a, n - a))
+                out[j, start + i] = sum_of(total)
 
 
 def residuals(series: Series, paths: Paths, loadings: np.ndarray) -> np.ndarray:
     """(K, M): the expected sum of squared residuals of each series in each layer."""
-    k, _, n = paths.mean.shape
-    x, gram = side_by_side(paths.mean), paths.gram(series.present)
+    (k, _, n), loadings = paths.mean.shape, np.ascontiguousarray(loadings)
+    x, grams = map(lanes.widened, (side_by_side(paths.mean), paths.gram(series.present)))
     explained = np.empty((k, len(series.values)))
 
     def shared(rows: slice) -> None:
-        b = (series.values[rows] @ x).reshape(-1, k, n)
-        for j in range(k):
-            explained[j, rows] = _explained(loadings[j, rows], gram[j], b, j)
+        room = np.empty((3 * CHUNK, k * n)), np.empty((3 * CHUNK, n))
+        _explained(series.values, x, grams, loadings, (rows.start, rows.stop), room, explained)
 
     def own(part: slice) -> None:
         rows = series.gappy[part]
@@ -59,7 +73,7 @@ def residuals(series: Series, paths: Paths, loadings: np.ndarray) -> np.ndarray:
             pulled = np.matvec(series.own_grams(rows, paths.second[j]), c)
             explained[j, rows] = np.vecdot(c, 2 * series.values[rows] @ paths.mean[j] - pulled)
 
-    for_blocks(shared, len(series.values))
+    for_blocks(shared, len(series.values), BLOCK)
     explained[:, series.count == 0] = 0.0
     for_blocks(own, len(series.gappy))
     return np.subtract(series.energy, explained, out=explained)
@@ -74,50 +88,6 @@ def table(series: Series, paths: Paths, loadings: np.ndarray, noise_var: np.ndar
     return series.per_pixel(result)
 
 
-@kernel()
-def _accumulate(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out += left @ right over PACK terms; `right` and `out` hold columns as groups of lanes.
-
-    BLAS spends most of so thin a product on rearranging its arguments.
-    """
-    for group in range(len(out)):
-        for a in range(0, len(left), 2):  # more rows at once would not fit in AVX2's registers
-            first, second = load(out, (group, a)), load(out, (group, a + 1))
-            for i in range(PACK):
-                row = load(right, (i, group))
-                first += load(left, (a, i)) * row
-                second += load(left, (a + 1, i)) * row
-            store(out, (group, a), first)
-            store(out, (group, a + 1), second)
-
-
-@kernel()
-def _gather(
-    values: np.ndarray, loadings: np.ndarray, weights: np.ndarray, complete: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Σ w y cᵀ over all rows and Σ w c cᵀ over the complete ones. Rows of non-zero weight are
-    packed as [y, c], a few at a time, so that one product gives both."""
-    rows, frames, n = np.flatnonzero(weights), values.shape[1], loadings.shape[1]
-    height, groups = n + n % 2, -(-(frames + n) // LANES)
-    weighted, in_lanes = np.zeros((height, PACK)), np.zeros((PACK, groups, LANES))
-    packed, sums = in_lanes.reshape(PACK, -1), np.zeros((groups, height, LANES))
-    for start in range(0, len(rows), PACK):
-        count = min(PACK, len(rows) - start)
-        if count < PACK:
-            weighted[:] = 0.0
-        for i in range(count):
-            m = np.uintp(rows[start + i])  # unsigned indices need no check for wrapping around
-            weight, counted = weights[m], 1.0 if complete[m] else 0.0
-            for t in range(frames):
-                packed[i, t] = values[m, t]
-            for a in range(n):
-                weighted[a, i] = weight * loadings[m, a]
-                packed[i, np.uintp(frames + a)] = counted * loadings[m, a]
-        _accumulate(weighted, in_lanes, sums)
-    result = sums.transpose(0, 2, 1).copy().reshape(-1, height)[:, :n]
-    return result[:frames], result[frames : frames + n]
-
-
 def evidence(
     series: Series, weights: np.ndarray, loadings: Sequence[np.ndarray] | np.ndarray
 ) -> tuple[Evidence, np.ndarray]:
@@ -126,27 +96,32 @@ def evidence(
     Also returns Σ w c cᵀ over all series that are seen at all, (K, n, n). Both are linear in the
     weights, so the difference of two label images gives the change in the sums.
     """
-    k, n = len(weights), loadings[0].shape[-1]
-    w = series.per_series(weights)
-    shift, gram = np.zeros((k, series.n_frames, n)), np.zeros((k, n, n))
-
-    def shared(rows: slice) -> list[tuple[np.ndarray, np.ndarray]]:
-        y, complete = series.of_layer, series.complete[rows]
-        return [_gather(y(j)[rows], loadings[j][rows], w[j, rows], complete) for j in range(k)]
-
-    for layers in map_blocks(shared, len(series.count) if n else 0, 4096):
-        for j, (more_shift, more_gram) in enumerate(layers):
-            shift[j] += more_shift
-            gram[j] += more_gram
-    precision = gram[:, None] * series.present[:, None, None]
-    for j in range(k if len(series.gappy) else 0):
-        members = series.gappy[w[j, series.gappy] != 0]
-        for start in range(0, len(members), 1024):
-            rows = members[start : start + 1024]
-            products = outer(w[j, rows, None] * loadings[j][rows], loadings[j][rows])
-            precision[j] += np.tensordot(series.seen[rows].astype(float), products, (0, 0))
-            gram[j] += products.sum(axis=0)
+    k, n, frames = len(weights), loadings[0].shape[-1], series.n_frames
+    w = np.ascontiguousarray(series.per_series(weights))
+    shift, gram, unseen = np.zeros((k, frames, n)), np.zeros((k, n, n)), np.zeros((k, frames, n, n))
+    for j in range(k if n else 0):
+        y, c = series.of_layer(j), np.require(loadings[j], float, "CW")
+        members = np.flatnonzero((w[j] != 0) & (series.count > 0))
+        add = partial(_sums, series, y, c, w[j], members)
+        for more in map_blocks(add, len(members), BLOCK // 2):
+            for total, part in zip((shift, gram, unseen), more, strict=False):
+                total[j] += part
+    precision = np.subtract(gram[:, None], unseen, out=unseen)
+    precision[:, ~series.present] = 0.0
     return Evidence(shift, precision), gram
+
+
+def _sums(
+    series: Series, y: np.ndarray, c: np.ndarray, w: np.ndarray, members: np.ndarray, part: slice
+) -> list[np.ndarray]:
+    """Σ w y cᵀ and Σ w c cᵀ, and then what gaps, if there are any, take from that in each frame."""
+    rows, n, room, sums = members[part], c.shape[1], lanes.zeros(CHUNK), []
+    for left in (y, c):
+        add_products(left, c, w, rows, room, out := lanes.wide(left.shape[1], n))
+        sums.append(out[:, :n])
+    if len(series.gappy):
+        sums.append(unseen_products(series.seen, c, w, rows[~series.complete[rows]]))
+    return sums
 
 
 def regress(series: Series, paths: Paths) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ldt_ppl.kernels.lanes import LANES, load, read, store, wide
 from ldt_ppl.runtime.compiling import kernel
 
 
@@ -25,41 +26,48 @@ def floored(matrices: np.ndarray, floor: np.ndarray | float) -> np.ndarray:
     return (result + result.mT) / 2
 
 
-@kernel(fastmath=True)
-def _inverse_root(matrix: np.ndarray, ridge: float, lower: np.ndarray, root: np.ndarray) -> float:
-    n = len(matrix)
+@kernel(error_model="numpy")
+def inverse_root(matrix: np.ndarray, ridge: float, work: np.ndarray, root: np.ndarray) -> float:
+    """Eliminate one column after another from a copy of `matrix`, and do the same to I. `work` and
+    `root` are wide."""
+    n, width, groups = len(matrix), matrix.shape[1], root.shape[1] // LANES
+    for a in range(n):
+        for g in range(groups):
+            store(work, (a * groups + g,), read(matrix, a * width + g * LANES, n - g * LANES))
+            store(root, (a * groups + g,), 0.0)
+        root[a, a] = 1.0
     log_det = 0.0
     for a in range(n):
-        for b in range(a):
-            total = matrix[a, b]
-            for c in range(b):
-                total -= lower[a, c] * lower[b, c]
-            lower[a, b] = total * root[b, b]
-        total = matrix[a, a]
-        for c in range(a):
-            total -= lower[a, c] * lower[a, c]
-        pivot = max(total, 1e-15 * matrix[a, a]) + ridge  # only rounding can take it lower
+        pivot = max(work[a, a], 1e-15 * matrix[a, a]) + ridge  # only rounding can take it lower
         log_det += np.log(pivot)
         scale = 1.0 / np.sqrt(pivot)
-        for b in range(n):
-            root[a, b] = 0.0
-        for c in range(a):
-            factor = -scale * lower[a, c]
-            for b in range(c + 1):
-                root[a, b] += factor * root[c, b]
-        root[a, a] = scale
+        for g in range(groups):
+            row, inverse = load(work, (a * groups + g,)), load(root, (a * groups + g,))
+            for b in range(a + 1, n):
+                at, factor = (b * groups + g,), work[a, b] * (scale * scale)
+                store(work, at, load(work, at) - factor * row)
+                store(root, at, load(root, at) - factor * inverse)
+            store(root, (a * groups + g,), scale * inverse)
     return log_det
 
 
 @kernel()
+def _inverse_roots(
+    matrices: np.ndarray, ridge: float, room: np.ndarray, roots: np.ndarray, log_dets: np.ndarray
+) -> None:
+    for m in range(len(matrices)):
+        log_dets[m] = inverse_root(matrices[m], ridge, room[0], room[1])
+        for a in range(roots.shape[1]):
+            for b in range(roots.shape[1]):
+                roots[m, a, b] = room[1, a, b]
+
+
 def inverse_roots(matrices: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
     """For each G of (B, n, n): triangular W with WᵀW = (G + ridge·I)⁻¹, and log|G + ridge·I|."""
-    roots = np.empty(matrices.shape)
-    log_dets = np.empty(len(matrices))
-    lower = np.empty(matrices.shape[1:])
-    for b in range(len(matrices)):
-        log_dets[b] = _inverse_root(matrices[b], ridge, lower, roots[b])
-    return roots, log_dets
+    result = np.empty(matrices.shape), np.empty(len(matrices))
+    room = wide(2, *matrices.shape[1:])
+    _inverse_roots(np.require(matrices, float, "CW"), float(ridge), room, *result)
+    return result
 
 
 def solve_normal(grams: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -70,14 +70,35 @@ def test_uncertain_states_act_as_extra_frames_of_zeros(gaps, channels):
     case = Case(gaps, channels)
     paths = as_paths(case.gaussians())
     collapsed = collapse(case, paths)
+    grams = np.zeros((case.k, case.n, case.n))
     for j, m in np.ndindex(case.k, case.y.shape[1]):
-        seen = ~np.isnan(case.y[:, m])
+        seen, i = ~np.isnan(case.y[:, m]), m // channels
         if seen.any():
             x = np.r_[paths.mean[j], np.linalg.cholesky(paths.cov[j, seen].sum(axis=0)).T]
             y = np.r_[case.y[:, m], np.zeros(case.n)][:, None]
             _, _, mean, cov = oracles.hierarchical_posterior(y, x, case.noise_var[j], DOF)
             assert_close(collapsed.mean_loadings(j)[m], mean)
-            assert_close(collapsed.loading_covs(np.array([m]), j)[0], cov)
+            weight = collapsed.shape[i] / collapsed.rate[j, i]
+            grams[j] += case.probs[j, i] * (weight * np.outer(mean, mean) + cov)
+    assert_close(collapsed.expected_sums(case.probs).gram, grams)
+
+
+def test_many_blocks_and_a_state_wider_than_the_lanes(monkeypatch):
+    monkeypatch.setattr(collapsed, "BLOCK", 20)
+    case = Case("mixed", n=18, frames=24, shape=(5, 15))
+    check_table(case)
+    check_sums(case)
+
+
+def test_blocks_draw_independent_noise_about_their_own_means(monkeypatch):
+    monkeypatch.setattr(collapsed, "BLOCK", 500)
+    case = Case(k=1, n=18, frames=30, shape=(10, 100))
+    pixels = collapse(case)
+    scales, loadings = pixels.draw(case.labels, case.rng)
+    white = (loadings - pixels.mean_loadings(0)) @ np.linalg.inv(pixels.roots[0])
+    first, second = (white / np.sqrt(scales * case.noise_var)[:, None]).reshape(2, -1)
+    oracles.assert_mean(second**2, 1.0)
+    oracles.assert_mean(first * second, 0.0)
 
 
 @pytest.mark.parametrize(("gaps", "channels"), [("complete", 1), ("mixed", 1), ("mixed", 2)])

@@ -29,6 +29,11 @@ def test_table_is_the_sum_of_normal_densities(gaps, channels):
     check_table(Case(gaps, channels))
 
 
+def test_table_of_many_blocks_and_a_state_wider_than_the_lanes(monkeypatch):
+    monkeypatch.setattr(layered, "BLOCK", 100)
+    check_table(Case(n=18, frames=4, shape=(5, 25)))
+
+
 @seeded
 @given(any_case)
 def test_table_of_any_shape(case):

@@ -40,6 +40,8 @@ def everything(case):
 def test_results_do_not_depend_on_the_number_of_threads(channels, monkeypatch):
     monkeypatch.setattr(threads, "BLOCKS_PER_THREAD", 1)
     monkeypatch.setattr(threads, "_cores", lambda: 3)
+    for module in (collapsed, layered):
+        monkeypatch.setattr(module, "BLOCK", 1024)
     case = Case("mixed", channels, frames=8, shape=(4, 3000 // channels))
     results = []
     for count in (1, 3):
