@@ -1,19 +1,23 @@
 """The one EM loop, its stopping rule and its last E-step."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from ldt_ppl.inference.schemes import Scheme
+from ldt_ppl.inference.schemes import Draw, Scheme
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.state import Problem, State
 from ldt_ppl.runtime.progress import Report
+from ldt_ppl.runtime.threads import map_tasks, serial_blas
 
 WINDOW = 3  # iterations, at least
 INTERRUPTED_DRAWS = 4
+SIDE_BY_SIDE = 20_000_000  # values; with more, blocks keep threads busy in one chain's memory
 KEPT = ("labels", "states")  # draws of the other unknowns are as large as the video
 
 
@@ -85,22 +89,35 @@ def _history(rows: list[dict], objective: str, n_layers: int) -> xr.Dataset:
     ).assign(noise_var=(("iteration", "layer"), noise_var))
 
 
+def _draws(
+    scheme: Scheme, state: State, count: int, rngs: list[np.random.Generator]
+) -> Iterator[tuple[tuple[int, int], Draw]]:
+    """Each draw, with its chain and number. Chains keep in step, so that between two draws no
+    thread runs and Ctrl-C can end them all."""
+    with serial_blas() as threads:
+        together = threads if scheme.problem.series.seen.size <= SIDE_BY_SIDE else 1
+    for numbers in batched(range(len(rngs)), together):
+        chains = [scheme.draw(state, count, rngs[chain]) for chain in numbers]
+        for draw in range(count):
+            for chain, found in zip(numbers, list(map_tasks(next, chains)), strict=True):
+                yield (chain, draw), found
+
+
 def _last_step(
     scheme: Scheme, state: State, draws: int, chains: int, rng: np.random.Generator, report: Report
 ) -> tuple[State, xr.DataTree]:
     began, state = time.perf_counter(), scheme.finish(state)
     posterior: dict[str, np.ndarray] = {}
     stats: dict[str, np.ndarray] = {}
-    for chain, chain_rng in enumerate(rng.spawn(chains)):
-        for draw, (point, numbers) in enumerate(scheme.draw(state, draws, chain_rng)):
-            report("Drawing", chain * draws + draw, chains * draws)
-            kept = {name: point[name] for name in KEPT if name in point}
-            for group, values in ((posterior, kept), (stats, numbers)):
-                for name, value in values.items():
-                    if name not in group:
-                        shape, dtype = np.shape(value), np.asarray(value).dtype
-                        group[name] = np.empty((chains, draws, *shape), dtype)
-                    group[name][chain, draw] = value
+    for done, (at, (point, numbers)) in enumerate(_draws(scheme, state, draws, rng.spawn(chains))):
+        report("Drawing", done, chains * draws)
+        kept = {name: point[name] for name in KEPT if name in point}
+        for group, values in ((posterior, kept), (stats, numbers)):
+            for name, value in values.items():
+                if name not in group:
+                    shape, dtype = np.shape(value), np.asarray(value).dtype
+                    group[name] = np.empty((chains, draws, *shape), dtype)
+                group[name][at] = value
     attrs = {
         "inference_library": "ldt_ppl",
         "inference": scheme.name,

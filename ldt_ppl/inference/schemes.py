@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from ldt_ppl.labels import potts
 from ldt_ppl.labels.matching import frequencies
 from ldt_ppl.labels.stats import draw_stats
 from ldt_ppl.models.base import Model, Rng
-from ldt_ppl.models.state import Point, Problem, State, Statistics
+from ldt_ppl.models.state import Point, Problem, State, Statistics, Theta
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.steps.methods import FFBS, MRF, GapSweep
 
@@ -48,7 +49,7 @@ class Scheme(ABC):
 
     @abstractmethod
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
-        """One chain of the last E-step."""
+        """One chain of the last E-step. Another thread may advance it, beside other chains."""
 
     def label_probs(self, state: State, labels: np.ndarray) -> np.ndarray:
         """(K, N), given the (draw, N) labels of all chains."""
@@ -64,16 +65,23 @@ class Gibbs(Scheme):
         super().__init__(model, problem, state, label_update)
         graph = for_em(model, problem, state.theta)
         others = [step(model=graph) for step in (FFBS, GapSweep) if step.claims(graph)]
-        self.steps = CompoundStep([MRF(model=graph, label_update=label_update), *others])
+        self.steps = [MRF(model=graph, label_update=label_update), *others]
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
+        self._memo = Memo()
+
+    def _parameters(self, theta: Theta) -> Point:
+        """Read-only, and the same objects in every chain, so that the steps read them once."""
+        arrays = theta.arrays(self.problem.series.frame_shape).items()
+        return self._memo(
+            "theta", [theta], lambda: {k: np.broadcast_to(x, x.shape) for k, x in arrays}
+        )
 
     def _sweep(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
-        parameters = state.theta.arrays(self.problem.series.frame_shape)
-        point = self.model.point(self.problem, state)
-        point |= {name: np.broadcast_to(x, x.shape) for name, x in parameters.items()}  # read-only
-        self.steps.setup_chain(rng, tune=0, draws=count)
+        point = self.model.point(self.problem, state) | self._parameters(state.theta)
+        steps = CompoundStep([copy(step) for step in self.steps])
+        steps.setup_chain(rng, tune=0, draws=count)
         for _ in range(count):
-            point, stats = self.steps.step(point)
+            point, stats = steps.step(point)
             yield point, stats[0]
 
     def expect(self, state: State, rng: Rng) -> Step:
@@ -90,7 +98,9 @@ class Gibbs(Scheme):
         return Step(self.model.state_at(last, state), statistics, objectives)
 
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
-        return islice(self._sweep(state, BURN_IN + count, rng), BURN_IN, None)
+        sweeps = self._sweep(state, BURN_IN + count, rng)
+        next(sweeps)  # evaluates the graph's inputs, which two threads must not do at once
+        return islice(sweeps, BURN_IN - 1, None)
 
 
 class Variational(Scheme):

@@ -24,7 +24,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
             s0 = s1 = s2 = zero()
             for t in range(len(right)):
                 row = load(right, (t * groups + g,))
-                prefetch(left, (min(m + 6, last), 3 * t))
+                prefetch(left, (min(m + 6, last), 3 * t))  # three rows, two turns ahead
                 s0 += load(left, (m, t)) * row
                 s1 += load(left, (m1, t)) * row
                 s2 += load(left, (m2, t)) * row
@@ -58,7 +58,7 @@ def add_products(
     room: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """out += Σ weights[m] left[m]ᵀ right[m] over `rows`. `out` is wide; `room` is (CHUNK, LANES)."""
+    """out += Σ weights[m] left[m]ᵀ right[m] over `rows`. `out` is wide; `room` has CHUNK rows."""
     last, width, groups = len(out) - 1, right.shape[1], out.shape[1] // LANES
     for start in range(0, len(rows), CHUNK):
         count = min(CHUNK, len(rows) - start)

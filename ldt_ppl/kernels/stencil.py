@@ -7,15 +7,34 @@ begin, and then the number of frames. `terms` are (layer, channel, offset).
 
 import numpy as np
 
+from ldt_ppl.kernels.lanes import LANES, load, read, widened, write, zero
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.grid import OPENING, STENCIL
 
 COLUMNS = 500  # values whose regressors are gathered at once: they stay in the cache
 BLOCK = 30_000  # values in one thread's turn
+LAG_STARTS = np.searchsorted(STENCIL[:, 0], np.arange(OPENING + 2))  # offsets are in order of lag
 
 
-@kernel(fastmath=True)
+@kernel()
+def _by_lag(u: np.ndarray, places: np.ndarray, terms: np.ndarray, sums: np.ndarray) -> None:
+    """(lag, time): Σ term · u over the offsets of each lag, not yet shifted. Two runs of lanes go
+    at once, to hide the latency of an addition, and the last run overlaps the one before."""
+    frames = sums.shape[1]
+    for t in range(0, frames, 2 * LANES):
+        t0, t1 = min(t, frames - LANES), min(t + LANES, frames - LANES)
+        for lag in range(OPENING + 1):
+            first = second = zero()
+            for k in range(LAG_STARTS[lag], LAG_STARTS[lag + 1]):
+                term, place = load(terms, (k,)), places[np.uintp(k)]
+                first += term * read(u, place + t0, LANES)
+                second += term * read(u, place + t1, LANES)
+            write(sums, lag * frames + t0, LANES, first)
+            write(sums, lag * frames + t1, LANES, second)
+
+
+@kernel()
 def _filter(
     u: np.ndarray,
     terms: np.ndarray,
@@ -24,24 +43,34 @@ def _filter(
     first: int,
     out: np.ndarray,
 ) -> None:
-    rows, cols, channels, _ = u.shape
+    """`u` has at least `LANES` frames."""
+    rows, cols, channels, frames = u.shape
+    places, inside = np.empty(len(STENCIL), np.intp), np.empty(len(STENCIL))
+    own, sums = np.empty(len(STENCIL)), np.empty((OPENING + 1, frames))
     for i in range(layers.shape[1]):
         row, col = divmod(first + i, cols)
-        for slot in range(len(layers)):
-            j = layers[slot, i]
-            for d in range(channels * (j >= 0)):
-                error, own = out[slot, first + i, d], u[row, col, d]
-                for t in range(len(own)):
-                    error[t] = own[t]
+        for d in range(channels):
+            for k in range(len(STENCIL)):
+                r, c = row + STENCIL[k, 1], col + STENCIL[k, 2]
+                there = (r >= 0) & (r < rows) & (c >= 0) & (c < cols)
+                inside[k], places[k] = there, ((r * cols + c) * channels + d) * frames * there
+            for slot in range(len(layers)):
+                j = layers[slot, i]
+                if j < 0:
+                    continue
                 for k in range(len(STENCIL)):
-                    lag, r, c = STENCIL[k, 0], row + STENCIL[k, 1], col + STENCIL[k, 2]
-                    if 0 <= r < rows and 0 <= c < cols:
-                        term, source = terms[j, d, k], u[r, c, d]
-                        for clip in range(len(edges) - 1):
-                            # Unsigned indices need no check for wrapping around, and vectorise.
-                            to, since = np.uintp(edges[clip] + lag), np.uintp(edges[clip])
-                            for t in range(np.uintp(max(edges[clip + 1] - edges[clip] - lag, 0))):
-                                error[to + t] -= term * source[since + t]
+                    own[k] = inside[k] * terms[j, d, k]
+                _by_lag(u, places, own, sums)
+                error, value = out[slot, first + i, d], u[row, col, d]
+                for clip in range(len(edges) - 1):
+                    start, stop = edges[clip], edges[clip + 1]
+                    for t in range(start, min(start + OPENING, stop)):
+                        error[t] = value[t] - sums[0, t] - (sums[1, start] if t > start else 0.0)
+                    for t in range(start + OPENING, stop, LANES):
+                        count = stop - t
+                        total = read(value, t, count) - read(sums, t, count)
+                        total -= read(sums, frames + t - 1, count)
+                        write(error, t, count, total - read(sums, 2 * frames + t - 2, count))
 
 
 def filtered(u: np.ndarray, terms: np.ndarray, edges: np.ndarray, layers: np.ndarray) -> np.ndarray:
@@ -49,6 +78,7 @@ def filtered(u: np.ndarray, terms: np.ndarray, edges: np.ndarray, layers: np.nda
     `layers`. A pixel in layer -1 gets zeros."""
     out = np.zeros((*layers.shape, *u.shape[2:]))
     terms = np.array(terms, float, order="C")
+    u = widened(u) if u.shape[-1] < LANES else np.require(u, float, "CW")
 
     def block(pixels: slice) -> None:
         _filter(u, terms, edges, layers[:, pixels].copy(), pixels.start, out)
