@@ -100,7 +100,7 @@ def evidence(
     w = np.ascontiguousarray(series.per_series(weights))
     shift, gram, unseen = np.zeros((k, frames, n)), np.zeros((k, n, n)), np.zeros((k, frames, n, n))
     for j in range(k if n else 0):
-        y, c = series.of_layer(j), np.require(loadings[j], float, "CW")
+        y, c = series.of_layer(j), np.require(loadings[j], float, ["C", "W"])
         members = np.flatnonzero((w[j] != 0) & (series.count > 0))
         add = partial(_sums, series, y, c, w[j], members)
         for more in map_blocks(add, len(members), BLOCK // 2):

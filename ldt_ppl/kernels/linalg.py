@@ -66,7 +66,7 @@ def inverse_roots(matrices: np.ndarray, ridge: float) -> tuple[np.ndarray, np.nd
     """For each G of (B, n, n): triangular W with WᵀW = (G + ridge·I)⁻¹, and log|G + ridge·I|."""
     result = np.empty(matrices.shape), np.empty(len(matrices))
     room = wide(2, *matrices.shape[1:])
-    _inverse_roots(np.require(matrices, float, "CW"), float(ridge), room, *result)
+    _inverse_roots(np.require(matrices, float, ["C", "W"]), float(ridge), room, *result)
     return result
 
 

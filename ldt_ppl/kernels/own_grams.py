@@ -92,7 +92,7 @@ class OwnGrams:
     scaled so that B is at most I. With B = LLᵀ, `solve` applies L⁻¹, L⁻ᵀ or both."""
 
     def __init__(self, seen: np.ndarray, second: np.ndarray, base: np.ndarray) -> None:
-        self.seen, self.n = np.require(seen, bool, "CW"), len(base)
+        self.seen, self.n = np.require(seen, bool, ["C", "W"]), len(base)
         self.terms = np.concatenate([second, base[None]])[:, *np.tril_indices(self.n)].T.copy()
 
     def solve(
@@ -134,5 +134,5 @@ def unseen_products(
     """(T, n, n): Σ w c cᵀ over those of `rows` that each frame does not see."""
     n = loadings.shape[1]
     out, room = lanes.wide(seen.shape[1], n, n), lanes.zeros(CHUNK)
-    _add_unseen(np.require(seen, bool, "CW"), loadings, weights, rows, rows.copy(), room, out)
+    _add_unseen(np.require(seen, bool, ["C", "W"]), loadings, weights, rows, rows.copy(), room, out)
     return out[..., :n]

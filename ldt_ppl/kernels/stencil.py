@@ -78,7 +78,7 @@ def filtered(u: np.ndarray, terms: np.ndarray, edges: np.ndarray, layers: np.nda
     `layers`. A pixel in layer -1 gets zeros."""
     out = np.zeros((*layers.shape, *u.shape[2:]))
     terms = np.array(terms, float, order="C")
-    u = widened(u) if u.shape[-1] < LANES else np.require(u, float, "CW")
+    u = widened(u) if u.shape[-1] < LANES else np.require(u, float, ["C", "W"])
 
     def block(pixels: slice) -> None:
         _filter(u, terms, edges, layers[:, pixels].copy(), pixels.start, out)
