@@ -39,10 +39,15 @@ def fitted(video: np.ndarray, n_layers: int, seed: int, **options: Any) -> np.nd
     return fit.labels.values
 
 
+def stabilized(video: np.ndarray, n_layers: int, seed: int) -> np.ndarray:
+    return fitted(ldt.stabilize(video), n_layers, seed)
+
+
 METHODS: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
     "spectra": log_spectra,
     "flow": optical_flow,
     "start": start,
+    "stabilized": stabilized,
     **{model: partial(fitted, model=model) for model in models.NAMES},
     **{
         f"{model}-n{EQUAL_STATE_DIM}": partial(fitted, model=model, state_dim=EQUAL_STATE_DIM)

@@ -1,6 +1,7 @@
 """Measure the search: accuracy, the truth of `label_probs`, `auto`, and agreement between seeds.
 
     python benchmarks/search.py known DIR     # .npz files, as for accuracy.py
+    python benchmarks/search.py scribbles DIR # the same, with three rows of true labels given
     python benchmarks/search.py generated     # `rings` and `simulate`
     python benchmarks/search.py seeds DIR     # video files; a name that ends in -k3 has 3 layers
 
@@ -92,6 +93,18 @@ def report(title: str, rows: list[dict[str, Any]]) -> None:
         print(f"AUC {area:.3f}", flush=True)
 
 
+def scribbles(cases: list[Case]) -> None:
+    kept, right = [], []
+    for case in cases:
+        known, rows = np.full_like(case.labels, -1), np.array([1, 3, 5]) * len(case.labels) // 6
+        known[rows] = case.labels[rows]
+        with warnings.catch_warnings(action="ignore"):
+            fit = ldt.fit(case.video, case.n_layers, known=known, random_seed=0, progressbar=False)
+        kept.append(np.mean((fit.labels.values == known)[known >= 0]))
+        right.append(np.mean(fit.labels.values == case.labels))
+    print(f"strokes kept {min(kept):.3f}; right {np.mean(right):.3f}, least {min(right):.3f}")
+
+
 def seeds(folder: Path) -> None:
     """The search alone, on what the command line reads by default."""
     for path in sorted(folder.iterdir()):
@@ -118,16 +131,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=("known", "generated", "seeds"))
+    parser.add_argument("what", choices=("known", "scribbles", "generated", "seeds"))
     parser.add_argument("folder", type=Path, metavar="DIR", nargs="?")
     args = parser.parse_args()
     if (args.folder is None) != (args.what == "generated"):
-        parser.error("`known` and `seeds` take a DIR, and `generated` takes none")
+        parser.error("`generated` takes no DIR, and the others need one")
     if args.what == "generated":
         for make in (ldt.datasets.rings, ldt.datasets.simulate):
             report(make.__name__, [measure(case) for case in generated(make, range(10, 20))])
     elif args.what == "known":
         report(str(args.folder), [measure(case) for case in read_cases(args.folder)])
+    elif args.what == "scribbles":
+        scribbles(read_cases(args.folder))
     else:
         seeds(args.folder)
 

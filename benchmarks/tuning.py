@@ -29,6 +29,9 @@ FIRST = Weights(spread=1.0, length=1.0, dip=0.0, reach=0.0, jump=0.0, flanks=0.0
 AS_GOOD = 0.025  # a candidate whose Rand index is this near the best one's counts as right
 MARGIN = 5.0  # nats by which a wrong one should lose, for each unit of the Rand index that it lacks
 RIDGE = 1e-3
+# The layers of a composite are wholly independent, and those of a real scene are not. At their full
+# weights, the cues along borders cut up a cloudy sky. This factor was chosen by eye, on scenes.
+REAL_BORDERS = 0.6
 
 
 class Lesson:
@@ -94,7 +97,8 @@ def fit_pairs(pools: Pools, weights: Weights) -> PairWeights:
 
 def fit_both(pools: Pools, weights: Weights) -> dict[str, Weights | PairWeights]:
     weights = fit_judge(pools, weights)
-    return {"weights": weights, "pair_weights": fit_pairs(pools, weights)}
+    softer = Weights(weights.spread, *(round(REAL_BORDERS * w, 2) for w in weights[1:]))
+    return {"weights": softer, "pair_weights": fit_pairs(pools, weights)}
 
 
 def main() -> None:
@@ -103,7 +107,7 @@ def main() -> None:
     )
     parser.add_argument("folders", type=Path, nargs=2, metavar="DIR")
     halves = [read_cases(folder) for folder in parser.parse_args().folders]
-    fitted, every = [], []
+    fitted, first, every = [], [], []
     for i, cases in enumerate(halves):
         seeds = range(100 + 3 * i, 103 + 3 * i)
         lessons = map(Lesson, cases + generated(rings, seeds) + generated(simulate, seeds))
@@ -112,9 +116,10 @@ def main() -> None:
         # The judge now proposes its own mistakes, and learns from them.
         pools = [(lesson, pool + lesson.propose(weights, 1, extra=1)) for lesson, pool in pools]
         fitted.append(fit_both(pools, weights))
+        first.append(fit_judge(pools, weights))
         every += pools
         print(f"Folder {'AB'[i]}:", *fitted[-1].values(), flush=True)
-    mean = Weights(*np.mean([half["weights"] for half in fitted], axis=0))
+    mean = Weights(*np.mean(first, axis=0))
     print("Both:", *fit_both(every, mean).values(), flush=True)
     left_out = zip(halves, fitted[::-1], strict=True)
     report("Left out", [measure(case, **other) for cases, other in left_out for case in cases])

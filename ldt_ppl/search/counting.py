@@ -27,7 +27,7 @@ class PairWeights(NamedTuple):
     reach: float  # the correlation at a distance within them; smooth textures vary more
 
 
-PAIR_WEIGHTS = PairWeights(constant=-5.47, gain=1.43, step=4.6, states=3.04, reach=-4.74)
+PAIR_WEIGHTS = PairWeights(constant=-6.33, gain=1.75, step=4.37, states=2.76, reach=-3.08)
 
 
 def pair_terms(survey: Survey, layers: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Score a grouping of the cells: minus the log of its probability, up to a constant.
 
-The score is linear in its `terms`. `benchmarks/tuning.py` fits the weights by maximum likelihood:
-they make the true segmentation as probable as they can among its rivals.
+The score is linear in its `terms`. `benchmarks/tuning.py` fits the weights, so that the true
+segmentation is as probable as it can be among its rivals.
 """
 
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Weights(NamedTuple):
         return np.array(self[1:]) @ survey.cues
 
 
-WEIGHTS = Weights(spread=0.6, length=1.3, dip=-1.5, reach=7.0, jump=-2.7, flanks=2.0)
+WEIGHTS = Weights(spread=0.81, length=1.88, dip=-3.07, reach=8.41, jump=-3.07, flanks=2.66)
 
 
 def terms(survey: Survey, groupings: list[np.ndarray]) -> np.ndarray:
