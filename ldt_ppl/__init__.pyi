@@ -4,7 +4,9 @@ from . import errors as errors
 from . import plots as plots
 from .batch.segmenting import segment_many as segment_many
 from .camera.stabilization import stabilize as stabilize
+from .files.drawings import read_labels as read_labels
 from .files.read import read_video as read_video
+from .files.write import write_video as write_video
 from .fitting.call import fit as fit
 from .fitting.comparison import compare as compare
 from .fitting.fitted import Fit as Fit

@@ -17,9 +17,15 @@ class Job(ABC):
     """The same work for each clip. It is pickled, and may run on several threads at once."""
 
     files: ClassVar[tuple[str, ...]]  # what it writes into a clip's folder
+    optional: ClassVar[tuple[str, ...]] = ()  # and with some settings; old ones are removed
     receipt: ClassVar[str]  # the file that says what was done there
     summary: ClassVar[str] = "summary.csv"
     columns: ClassVar[Mapping[str, type]]  # its own part of a row: int, float, bool or str
+
+    @property
+    def claimed(self) -> list[str]:
+        """The files that a run may replace or remove."""
+        return [*self.files, *self.optional, self.receipt]
 
     @abstractmethod
     def run(self, source: Source, stage: Stage) -> Row:
@@ -29,6 +35,10 @@ class Job(ABC):
     @abstractmethod
     def settings(self) -> Any:
         """Everything but the clip that decides the results. See `receipts.plain` for the types."""
+
+    def needed(self, settings: Any) -> Iterable[str]:
+        """The files without which an earlier run, with these `settings`, is not finished."""
+        return self.files
 
     def meaning(self, settings: Any, row: Row) -> Any:
         """Two runs did the same if this is equal. `settings` have been through JSON, perhaps in

@@ -1,7 +1,7 @@
 """From files to the frames and the mask that a job works on."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,12 @@ class Reading:
             mask = ~inside_of(mask, mask.shape[:2])
         object.__setattr__(self, "mask", mask)
         object.__setattr__(self, "select", dict(self.select) if self.select else None)
+
+    def at_full_size(self, parts: Sequence[Path], video: xr.DataArray) -> Iterator[np.ndarray]:
+        """The source's own frames for a `video` that `read` returned."""
+        from ldt_ppl.export.full_size import source_frames
+
+        return source_frames(parts if len(parts) > 1 else parts[0], video, self.select)
 
     def read(self, parts: Sequence[Path]) -> tuple[xr.DataArray, np.ndarray | None]:
         video = read_video(

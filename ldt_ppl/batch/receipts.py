@@ -69,22 +69,22 @@ def finished(folder: Path, job: Job, asked: Order) -> Row | None:
     """The row of an earlier run of this job, if that finished. Other results are left alone."""
     path = folder / job.receipt
     if not path.is_file():
-        check_folder(folder, [*job.files, job.receipt], force=False)
+        check_folder(folder, job.claimed, force=False)
         return None
-    present = [(folder / name).exists() for name in job.files]
     try:
         receipt = json.loads(path.read_text(encoding="utf-8"))
         done, row = receipt["job"], _checked(receipt["row"], job)
         earlier = done["video"], job.meaning(done["recipe"], row)
+        whole = all((folder / name).exists() for name in job.needed(done["recipe"]))
     except Exception as error:  # it may hold anything
-        if any(present):
+        if any((folder / name).exists() for name in job.files):
             raise OutputError(
                 f"{path} is damaged, so the results beside it may be of another job. {_REMEDY}"
             ) from error
         return None
     if earlier != (asked["video"], job.meaning(asked["recipe"], row)):
         raise OutputError(f"{folder} holds results for another file or other options. {_REMEDY}")
-    return row if row["status"] == "done" and all(present) else None
+    return row if row["status"] == "done" and whole else None
 
 
 def _checked(row: Row, job: Job) -> Row:

@@ -127,9 +127,9 @@ def _work(source: Source, folder: Path, job: Job, asked: receipts.Order, force: 
     with locked(folder, wait=True):
         if earlier := _skipped(folder, job, asked, force):
             return earlier
-        check_folder(folder, [*job.files, job.receipt], force=True)
+        check_folder(folder, job.claimed, force=True)
         began = time.perf_counter()
-        with staging(folder, stale=job.receipt) as stage:
+        with staging(folder, stale=[job.receipt, *job.optional]) as stage:
             with collecting() as notes:
                 row = {"status": "done"} | receipts.plain(job.run(source, stage))
             row |= {"seconds": round(time.perf_counter() - began, 1), "message": " ".join(notes)}

@@ -17,7 +17,7 @@ def add_arguments(add: Add) -> None:
 
 def run(args: Namespace) -> int:
     from ldt_ppl.files.atomic import staging
-    from ldt_ppl.files.outputs import RESULT_FILES, claiming, write_results
+    from ldt_ppl.files.outputs import RESULT_FILES, claiming
     from ldt_ppl.files.write import write_video
 
     fresh = (Path("ldt-demo" + f"-{n}" * (n > 1)) for n in count(1))
@@ -27,6 +27,7 @@ def run(args: Namespace) -> int:
         say("Fitting three rings. A first run also compiles, which takes a while.")
         from ldt_ppl.cli.poster import write_poster
         from ldt_ppl.diagnostics import align, rand_index
+        from ldt_ppl.export.folder import write_results
 
         scene = ldt_ppl.datasets.rings(3, random_seed=args.seed)
         result = align(
@@ -35,8 +36,8 @@ def run(args: Namespace) -> int:
         made = result.synthesize(len(scene["video"]), random_seed=args.seed)
         with staging(out) as stage:
             write_results(result, stage)
-            write_video(scene["video"], stage("video.gif"), value_range=(0, 255))
-            write_video(made, stage("synthesized.gif"), value_range=(0, 255))
+            write_video(scene["video"], stage("video.gif"))
+            write_video(made, stage("synthesized.gif"))
             write_poster(result, scene["labels"], made, stage("demo.png"))
     say(*str(result).splitlines(), f"Rand index: {rand_index(result.labels, scene['labels']):.3f}")
     say(f"Wrote {', '.join(names)} to {out}")

@@ -14,7 +14,8 @@ from ldt_ppl.models import NAMES
 if TYPE_CHECKING:
     from ldt_ppl.batch.segmenting import Segmenting
 
-SUMMARY = "Segment videos into labels.npy, labels.png, overlay.png and fit.nc."
+SUMMARY = "Segment videos into labels, pictures, tables and a saved fit."
+LABEL_FILES = (".npy", ".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 
 
 def add_arguments(add: Add) -> None:
@@ -27,7 +28,9 @@ def add_arguments(add: Add) -> None:
     add("--state-dim", type=whole(0, "auto"), metavar="N", help="of each layer's state, or auto")
     add("--max-iter", type=whole(0), metavar="N", help="the most EM iterations to run")
     add("--no-correct", action="store_true", help="leave bars, flashes and flicker as they are")
-    add("--init", type=Path, metavar="FIT.nc", help="continue from this fit")
+    add("--known", type=Path, metavar="IMAGE", help="scribbles, in a colour for each layer")
+    add("--init", type=Path, metavar="FILE", help="start from a fit.nc, labels.png or labels.npy")
+    add("--full-size", action="store_true", help="also write labels-full.png and overlay.mp4")
     many.add_workers(add)
 
 
@@ -39,14 +42,15 @@ def run(args: Namespace) -> int:
     if args.clips and args.parts:
         raise InputError("--parts follow on without a break, and --clips need not. Give one.")
     several = len(sources(args)) > 1 and not args.clips
-    options = given(args, "model", "inference", "state_dim", "max_iter")
+    options = given(args, "model", "inference", "state_dim", "max_iter", "known", "init")
     if args.no_correct:
         options["correct"] = False
-    if args.init:
+    if args.init and args.init.suffix.lower() not in LABEL_FILES:
         if several:
             raise InputError("--init continues the fit of one video. Pass only that video.")
         options["init"] = read_fit(args.init)
-    job = Segmenting(args.layers, reading(args), options | {"random_seed": args.seed})
+    options["random_seed"] = args.seed
+    job = Segmenting(args.layers, reading(args), options, args.full_size)
     if several:
         return many.run_many(args, job, "{frames} frames at {rows}×{cols}, {layers} layers")
     return _segment_one(args, job)
@@ -54,23 +58,29 @@ def run(args: Namespace) -> int:
 
 def _segment_one(args: Namespace, job: "Segmenting") -> int:
     from ldt_ppl.files.atomic import staging
-    from ldt_ppl.files.outputs import claiming, write_results
+    from ldt_ppl.files.outputs import claiming
 
-    with claiming(args.out, job.files, args.force):
+    with claiming(args.out, [*job.files, *job.optional], args.force):
         clips = []
         for parts in sources(args):
             video, mask = job.reading.read(parts)
             say_what_is_used(video, mask)
-            clips.append(video)
+            clips.append((parts, video))
         if len(clips) > 1:
-            video = ldt_ppl.join_clips(clips)
+            video = ldt_ppl.join_clips(clip for _, clip in clips)
+        drawn = job.drawn(video)
+        for name, labels in drawn.items():
+            for layer, color in labels.attrs["colors"].items():
+                say(f"In --{name}, {color} is layer {layer}.")
+        options = job.options | drawn
         with many.executor(args) as pool:
-            result = ldt_ppl.fit(video, job.n_layers, mask=mask, executor=pool, **job.options)
-        with staging(args.out, stale=job.receipt) as stage:
-            write_results(result, stage)
+            result = ldt_ppl.fit(video, job.n_layers, mask=mask, executor=pool, **options)
+        with staging(args.out, stale=[job.receipt, *job.optional]) as stage:
+            job.write(result, clips, stage)
     if result.criterion is not None:
         say("Criterion for each number of layers (the lowest wins):")
         for k, value in result.criterion.to_series().items():
             say(f"  {k}: {value:.5g}" + "  <- chosen" * (k == result.n_layers))
-    say(*str(result).splitlines(), f"Wrote {', '.join(job.files)} to {args.out}")
+    written = job.needed(job.settings())
+    say(*str(result).splitlines(), f"Wrote {', '.join(written)} to {args.out}")
     return exit_code(result.history)

@@ -19,7 +19,8 @@ def add_arguments(add: Add) -> None:
 def run(args: Namespace) -> int:
     from ldt_ppl.files.fitfile import read_fit
     from ldt_ppl.files.outputs import check_folder
-    from ldt_ppl.files.write import check_video_path, write_video
+    from ldt_ppl.files.shades import shading, some_frames
+    from ldt_ppl.files.write import check_video_path, write_frames
 
     check_video_path(args.out)
     check_folder(args.out.parent, [args.out.name], args.force)
@@ -28,7 +29,8 @@ def run(args: Namespace) -> int:
 
     video = synthesis.synthesize(result, args.frames, not args.no_noise, args.seed)
     eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
-    shown = (0, 255) if eight_bit else synthesis.value_range(result)
-    write_video(video, args.out, fps=video.attrs.get("fps", 25.0), value_range=shown)
+    shade = shading(video, (0, 255) if eight_bit else synthesis.value_range(result))
+    frames, sample = map(shade, video.values), map(shade, some_frames(video.values))
+    write_frames(frames, args.out, video.attrs.get("fps"), pad=False, sample=sample)
     say(f"Wrote {args.frames} frames to {args.out}")
     return 0

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,11 +19,11 @@ def cannot_write(path: Path, error: OSError) -> OutputError:
 
 
 @contextmanager
-def staging(folder: Path, stale: str | None = None) -> Iterator[Stage]:
+def staging(folder: Path, stale: str | Iterable[str] = ()) -> Iterator[Stage]:
     """Yield a function that gives a scratch path for a name in `folder`. If the block succeeds and
     all of the files reach the disk, move them into place, in the order they were asked for.
 
-    The file `stale`, which describes the old ones, is removed just before the first is replaced.
+    The files `stale`, which go with the old ones, are removed just before the first is replaced.
     """
     scratches: dict[Path, Path] = {}
     target = folder
@@ -40,8 +40,8 @@ def staging(folder: Path, stale: str | None = None) -> Iterator[Stage]:
         for target in scratches:
             with scratches[target].open("rb+") as written:
                 os.fsync(written.fileno())
-        if stale:
-            (folder / stale).unlink(missing_ok=True)
+        for name in [stale] if isinstance(stale, str) else stale:
+            (folder / name).unlink(missing_ok=True)
         for target in scratches:
             scratches[target].replace(target)
     except OSError as error:

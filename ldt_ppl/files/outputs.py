@@ -1,6 +1,5 @@
-"""The folder of results for one video."""
+"""A folder of results: is it free, and keeping it so."""
 
-import io
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -8,17 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
-import numpy as np
 from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
-from PIL import Image
 
 from ldt_ppl.errors import OutputError
-from ldt_ppl.files.atomic import Stage, cannot_write
-from ldt_ppl.files.fitfile import write_fit
-from ldt_ppl.labels import pictures
-from ldt_ppl.result import Result
+from ldt_ppl.files.atomic import cannot_write
 
-RESULT_FILES = ("fit.nc", "labels.npy", "labels.png", "overlay.png")
+RESULT_FILES = ("fit.nc", "labels.npy", "labels.png", "overlay.png", "layers.csv", "traces.csv")
+FULL_SIZE_FILES = ("labels-full.png", "overlay.mp4")
 LOCK = ".ldt-ppl.lock"
 
 
@@ -86,16 +81,3 @@ def claiming(folder: Path, names: Collection[str], force: bool) -> Iterator[None
     with locked(folder, wait=False):
         check_folder(folder, names, force)
         yield
-
-
-def write_results(result: Result, stage: Stage) -> None:
-    labels, video = result.labels.values, result.video.values
-    write_fit(result, stage("fit.nc"))
-    array = io.BytesIO()  # NumPy doesn't say why a write to a file fails
-    np.save(array, labels)
-    stage("labels.npy").write_bytes(array.getvalue())
-    indexed = Image.fromarray(labels.astype(np.uint8))  # label -1 becomes 255, which is black
-    indexed.putpalette(pictures.PALETTE.tobytes().ljust(768, b"\0"))
-    indexed.save(stage("labels.png"))
-    overlay = pictures.overlay(video[pictures.fullest_frame(video)], labels)
-    Image.fromarray(overlay).save(stage("overlay.png"))

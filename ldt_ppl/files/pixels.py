@@ -5,6 +5,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.sparse import csr_array
 
+from ldt_ppl.errors import InputError
+
 LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601
 
 
@@ -31,6 +33,15 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
 
 def size_text(shape: tuple[int, ...]) -> str:
     return f"{shape[0]}×{shape[1]}"
+
+
+def check_drawn_size(name: str, drawn: tuple[int, ...], *allowed: tuple[int, ...]) -> None:
+    if drawn[:2] not in map(tuple, allowed):
+        sizes = " or ".join(dict.fromkeys(map(size_text, allowed)))
+        raise InputError(
+            f"{name} is {size_text(drawn)} (rows×columns). "
+            f"Draw it on a frame of the video, at {sizes}."
+        )
 
 
 def shrunk_shape(shape: tuple[int, ...], max_side: int | None) -> tuple[int, int]:

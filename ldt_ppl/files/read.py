@@ -10,7 +10,7 @@ from ldt_ppl.checks import whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.files.clip import existing
 from ldt_ppl.files.images import read_image
-from ldt_ppl.files.pixels import shrink, size_text, without_alpha
+from ldt_ppl.files.pixels import check_drawn_size, shrink, size_text, without_alpha
 from ldt_ppl.files.recording import Paths, Recording, check_switch
 from ldt_ppl.files.stream import VideoStream
 from ldt_ppl.runtime.memory import require_memory
@@ -96,15 +96,9 @@ def read_mask(
     `source_shape` is shrunk like the video, leaving out every pixel that its white touches.
     """
     pixels = read_image(existing(path))
-    source_shape, shape = tuple(source_shape), tuple(shape)
-    if pixels.shape[:2] not in (source_shape, shape):
-        sizes = " or ".join(dict.fromkeys(map(size_text, (source_shape, shape))))
-        raise InputError(
-            f"The mask {path} is {size_text(pixels.shape)} (rows×columns). "
-            f"Draw it on a frame of the video, at {sizes}."
-        )
+    check_drawn_size(f"The mask {path}", pixels.shape, source_shape, shape)
     white = _white(path, pixels)
-    return white if white.shape == shape else shrink(white, shape) > 0
+    return white if white.shape == tuple(shape) else shrink(white, shape) > 0
 
 
 def _white(path: str | os.PathLike[str], pixels: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Write frames as an mp4 or a GIF to watch."""
+"""Write frames as an mp4 or a GIF to watch, or as a TIFF stack to measure."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,24 +9,28 @@ from typing import Any
 
 import av
 import numpy as np
+import tifffile
 from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
-from ldt_ppl.checks import finite_array, positive_number
+from ldt_ppl.checks import positive_number
 from ldt_ppl.errors import InputError, OutputError
 from ldt_ppl.files.atomic import replacing
+from ldt_ppl.files.shades import shading, some_frames
 from ldt_ppl.video.footage import video_array
 
+MOVIES, TIFFS = (".mp4", ".gif"), (".tif", ".tiff")
 DEFAULT_FPS = 25.0
 GIF_MAX_FPS = 50  # viewers slow a faster GIF down to 10 frames a second
 SMPTE_170M = 6  # FFmpeg's tag for the BT.601 matrix
 
 
-def check_video_path(path: str | os.PathLike[str]) -> None:
-    """Raise unless `write_video` can write there. Call it before the work of making the frames."""
+def check_video_path(path: str | os.PathLike[str], suffixes: tuple[str, ...] = MOVIES) -> None:
+    """Raise unless a video can be written there. Call it before the work of making the frames."""
     target = Path(path)
-    if target.suffix.lower() not in (".mp4", ".gif"):
-        raise OutputError(f"Cannot write a video to {target}. End its name in .mp4 or .gif.")
+    if target.suffix.lower() not in suffixes:
+        endings = " or ".join(suffixes)
+        raise OutputError(f"Cannot write a video to {target}. End its name in {endings}.")
     if os.path.isdir(target):
         raise OutputError(f"Cannot write {target}: it is a folder. Choose another name.")
     if not os.path.isdir(target.parent):
@@ -36,18 +40,54 @@ def check_video_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_video(
-    video: Any, path: str | os.PathLike[str], *, fps: float = 25.0, value_range: tuple[float, float]
+    video: Any,
+    path: str | os.PathLike[str],
+    fps: float | None = None,
+    *,
+    value_range: tuple[float, float] | None = None,
 ) -> None:
-    """Write (time, row, col[, channel]) frames in 8 bits, replacing the file only once it is whole.
+    """Write frames as .mp4 or .gif to watch, or as .tif, which keeps their values.
 
-    `value_range` holds the values shown as black and as white. Those beyond it are clipped, and
-    NaN is black. Two channels are shown as red and green, and a fourth is dropped.
+    An mp4 plays in a browser, so an odd side gains a copy of its last row or column. An old file
+    is replaced only once the new one is whole.
+
+    Args:
+        video: (time, row, col[, channel]) of any real dtype. NaN is black, and True white. Labels,
+            which are int8 or named "labels", get the layers' colours.
+        fps: by default `video.attrs["fps"]`, or else 25.
+        value_range: the values to show as black and as white. By default an 8-bit source keeps its
+            brightness, and any other is stretched.
+
+    Example:
+        >>> ldt.write_video(fit.synthesize(100), "new.mp4")
     """
-    array, limits = video_array(video), finite_array(value_range, "value_range")
-    if limits.shape != (2,) or limits[0] >= limits[1]:
-        raise InputError(f"value_range is {limits.tolist()}. Pass (low, high) with low below high.")
-    sample = (_rgb(frame, limits) for frame in array[:: -(-len(array) // 16)])
-    write_frames((_rgb(frame, limits) for frame in array), path, fps, pad=False, sample=sample)
+    check_video_path(path, (*MOVIES, *TIFFS))
+    array = video_array(video)
+    fps = getattr(video, "attrs", {}).get("fps") if fps is None else fps
+    if Path(path).suffix.lower() in MOVIES:
+        shade = shading(video, value_range)
+        write_frames(map(shade, array), path, fps, sample=map(shade, some_frames(array)))
+    elif value_range is not None:
+        raise InputError("A TIFF keeps the values as they are. Leave value_range out.")
+    else:
+        _write_tiff(array, path, None if fps is None else positive_number(fps, "fps"))
+
+
+def _write_tiff(array: np.ndarray, path: str | os.PathLike[str], fps: float | None) -> None:
+    """OME-TIFF, which has a frame interval, but no booleans, half floats or 64-bit integers."""
+    if array.dtype.kind == "b" or array.dtype == np.float16:
+        array = array.astype(np.uint8 if array.dtype.kind == "b" else np.float32)
+    elif array.dtype.kind in "iu" and array.itemsize == 8:
+        small = array.astype(np.int32)
+        array = small if np.array_equal(small, array) else array.astype(float)
+    rgb = array.shape[3:] == (3,)
+    if array.ndim == 4 and not rgb:
+        array = np.moveaxis(array, 3, 1)
+    axes = "TYXS" if rgb else "TCYX" if array.ndim == 4 else "TYX"
+    metadata = {"axes": axes} | ({"TimeIncrement": 1 / fps} if fps else {})
+    with replacing(path) as scratch:
+        photometric = "rgb" if rgb else "minisblack"
+        tifffile.imwrite(scratch, array, ome=True, photometric=photometric, metadata=metadata)
 
 
 def write_frames(
@@ -95,13 +135,6 @@ def write_frames(
                 container.mux(stream.encode())
         except av.FFmpegError as error:
             raise OSError(error.errno, f"{error.strerror} for {rows}×{cols} frames") from error
-
-
-def _rgb(frame: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    scaled = np.clip((np.atleast_3d(frame)[..., :3] - limits[0]) / np.ptp(limits), 0, 1)
-    rgb = np.zeros((*frame.shape[:2], 3), np.uint8)
-    rgb[..., : 2 if scaled.shape[2] == 2 else 3] = np.rint(255 * np.nan_to_num(scaled))
-    return rgb
 
 
 def _yuv(frames: Iterable[np.ndarray], layout: str) -> Iterator[av.VideoFrame]:

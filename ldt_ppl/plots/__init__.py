@@ -2,6 +2,7 @@
 
 from ldt_ppl.plots.layers import disagreement, history, labels, segmentation, uncertainty
 from ldt_ppl.plots.motion import dynamics, predictive_check
+from ldt_ppl.plots.playing import play
 from ldt_ppl.plots.rivals import alternatives
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "dynamics",
     "history",
     "labels",
+    "play",
     "predictive_check",
     "segmentation",
     "uncertainty",

@@ -199,3 +199,24 @@ def test_an_option_that_no_clip_could_use_is_refused_at_once(many, tmp_path, opt
     with pytest.raises(error, match=next(iter(options))):
         many(**options)
     assert not list(tmp_path.iterdir())
+
+
+def test_full_size_and_scribbles_are_part_of_a_clips_job(clips, tmp_path):
+    known = np.full((24, 24), -1)
+    known[0, :5], known[-1, :5] = 1, 0
+    np.save(tmp_path / "known.npy", known)
+
+    def status(**more):
+        options = {"known": str(tmp_path / "known.npy"), "max_iter": 1, "random_seed": 0}
+        with ThreadPoolExecutor(1) as pool:
+            table = ldt.segment_many(clips[3:], 2, tmp_path, executor=pool, **options | more)
+        return table["status"].item()
+
+    assert [status(full_size=x) for x in (True, True, False)] == ["done", "skipped", "failed"]
+    assert (np.load(tmp_path / "d/labels.npy") == known)[known >= 0].all()
+    for name in ("overlay.mp4", "traces.csv"):
+        (tmp_path / "d" / name).unlink()
+        assert status(full_size=True) == "done" and (tmp_path / "d" / name).exists()
+    np.save(tmp_path / "known.npy", known.T)
+    assert status(full_size=True) == "failed"
+    assert status(force=True) == "done" and not (tmp_path / "d/labels-full.png").exists()

@@ -4,25 +4,26 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import ldt_ppl as ldt
 from ldt_ppl.cli import main
 from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.files.outputs import claiming
-from ldt_ppl.files.write import write_video
+from ldt_ppl.files.write import write_frames
 from ldt_ppl.inference import em
 
 RINGS = ldt.datasets.rings(2, shape=(45, 63), frames=30, random_seed=0)
-RESULTS = ["fit.nc", "labels.npy", "labels.png", "overlay.png"]
+RESULTS = ["fit.nc", "labels.npy", "labels.png", "layers.csv", "overlay.png", "traces.csv"]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    write_video(RINGS["video"], "clip.mp4", fps=10, value_range=(0, 255))
+    write_frames(RINGS["video"].values[..., None].repeat(3, axis=3), "clip.mp4", 10, pad=False)
 
     def run(line):
         try:
@@ -41,6 +42,8 @@ def test_segment_then_synthesize(run, tmp_path):
     labels = np.load("out/labels.npy")
     assert rand_index(labels, RINGS["labels"]) > 0.95
     np.testing.assert_array_equal(Image.open("out/labels.png"), labels)
+    assert pd.read_csv("out/layers.csv")["area"].tolist() == np.bincount(labels.ravel()).tolist()
+    np.testing.assert_allclose(pd.read_csv("out/traces.csv")["time"], np.arange(30) / 10)
     for name in ("new.mp4", "new.gif"):
         assert run(f"synthesize out/fit.nc --frames 17 --out {name}")[0] == 0
         made = ldt.read_video(name)
@@ -63,6 +66,34 @@ def test_every_option_reaches_the_fit(run):
     assert err.startswith("ldt-ppl: warning: EM reached max_iter after 2")
     assert (fit.model, fit.inference, fit.params.state_dim) == ("ldt", "variational", 3)
     assert fit.video.shape == (20, 15, 21, 3) and (fit.labels == -1).sum() == 15 * 7
+
+
+def test_full_size_results_and_a_start_from_each_label_file(run, tmp_path):
+    line = "segment clip.mp4 --layers 2 --max-side 21 --frames 4:24 --max-iter 1 --out"
+    assert "labels-full.png, overlay.mp4" in run(f"{line} out --full-size")[1]
+    assert np.shape(Image.open("out/labels-full.png")) == (45, 63)
+    assert ldt.read_video("out/overlay.mp4").shape == (20, 46, 64)
+    labels = np.load("out/labels.npy")
+    for name in ("labels.png", "labels.npy", "labels-full.png"):
+        assert run(f"{line} more --force --init out/{name} --seed 1")[0] == 0
+        assert np.mean(np.load("more/labels.npy") == labels) > 0.9
+    np.save("turned.npy", 1 - labels)
+    assert run(f"{line} out --force --init turned.npy")[0] == 0
+    assert np.mean(np.load("out/labels.npy") == labels) < 0.1
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == RESULTS
+
+
+def test_thin_scribbles_bind_and_number_the_layers(run):
+    truth, picture = RINGS["labels"].values, Image.new("RGBA", (63, 45))
+    assert (truth[22, 28:35] == 0).all() and (truth[1, 2:20] == 1).all()
+    ImageDraw.Draw(picture).line([28, 22, 34, 22], "blue")
+    ImageDraw.Draw(picture).line([2, 1, 19, 1], "red")
+    picture.save("drawn.png")
+    code, out, _ = run("segment clip.mp4 --layers 2 --max-side 21 --out out --known drawn.png")
+    assert code == 0 and "red (#ff0000) is layer 0" in out and "blue (#0000ff) is layer 1" in out
+    fit = ldt.load("out/fit.nc")
+    assert np.mean(fit.labels.values == 1 - truth[1::3, 1::3]) > 0.85
+    assert (fit.label_prior.known[0, :7] == 0).all()
 
 
 def test_results_are_overwritten_only_by_force(run, tmp_path):
@@ -102,6 +133,8 @@ def test_ctrl_c_saves_a_fit_that_init_continues(run, monkeypatch):
         ("segment clip.mp4 --layers 2 --out out --select 1", "channel=0"),
         ("segment clip.mp4 --layers 2 --out out --select z=0 --select z=1", "two values"),
         ("segment clip.mp4 --layers 2 --out out --clips --parts", "Give one"),
+        ("segment clip.mp4 --layers 2 --out out --known absent.png", "absent.png"),
+        ("segment clip.mp4 --layers 2 --out out --init still.npy", "(row, col)"),
         ("synthesize clip.mp4 --frames 5 --out new.gif", "not a fit"),
         ("synthesize fit.nc --frames 5 --out new.txt", "gif"),
     ],

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from ldt_ppl.errors import OutputError
+from ldt_ppl.export.folder import write_results
 from ldt_ppl.files.atomic import staging
 from ldt_ppl.files.fitfile import read_fit, write_fit
-from ldt_ppl.files.outputs import RESULT_FILES, claiming, write_results
+from ldt_ppl.files.outputs import RESULT_FILES, claiming
 from ldt_ppl.files.write import write_video
 
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 64, 64))

@@ -6,9 +6,10 @@ import xarray as xr
 from file_samples import assert_same, distance, noise, waves
 
 from ldt_ppl.errors import InputError, OutputError
-from ldt_ppl.files import write
+from ldt_ppl.files import shades
 from ldt_ppl.files.read import read_video
 from ldt_ppl.files.write import check_video_path, write_frames, write_video
+from ldt_ppl.labels.pictures import PALETTE
 
 BYTES = (0, 255)
 both_formats = pytest.mark.parametrize("name", ["out.mp4", "out.gif"])
@@ -20,7 +21,9 @@ both_formats = pytest.mark.parametrize("name", ["out.mp4", "out.gif"])
 def test_size_count_and_content_survive(tmp_path, name, color, shape):
     source = waves(shape=shape, color=color)
     write_video(source, tmp_path / name, value_range=BYTES)
-    assert distance(read_video(tmp_path / name, color=color), source) < (5 if color else 2)
+    video, even = read_video(tmp_path / name, color=color), np.add(shape, np.mod(shape, 2))
+    assert video.shape[1:3] == (shape if name == "out.gif" else tuple(even))
+    assert distance(video[:, : shape[0], : shape[1]], source) < (5 if color else 2)
     assert [file.name for file in tmp_path.iterdir()] == [name]
 
 
@@ -73,15 +76,15 @@ def test_named_dims_and_an_awkward_path(tmp_path, name, monkeypatch):
 @both_formats
 def test_an_interruption_leaves_the_old_file(tmp_path, name, monkeypatch):
     (tmp_path / name).write_text("old")
-    convert, budget = write._rgb, [5]
+    convert, budget = shades._rgb, [5]
 
-    def interrupted(*args):
+    def interrupted(frame, limits):
         budget[0] -= 1
         if not budget[0]:
             raise KeyboardInterrupt
-        return convert(*args)
+        return convert(frame, limits)
 
-    monkeypatch.setattr(write, "_rgb", interrupted)
+    monkeypatch.setattr(shades, "_rgb", interrupted)
     with pytest.raises(KeyboardInterrupt):
         write_video(waves(), tmp_path / name, value_range=BYTES)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "old")]
@@ -135,3 +138,47 @@ def test_a_stream_of_frames_is_padded_and_not_kept(tmp_path):
     assert distance(video[:, :31, :47], source) < 5
     with pytest.raises(InputError, match="no frames"):
         write_frames(iter([]), tmp_path / "none.mp4")
+
+
+@pytest.mark.parametrize("channels", [(), (2,), (3,), (4,)])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint8", "uint16", "int64", "float32", "float64"]
+)
+def test_a_tiff_keeps_the_values_and_the_rate(tmp_path, dtype, channels):
+    values = np.random.default_rng(0).uniform(-1, 999, (3, 5, 4, *channels))
+    source = values > 500 if dtype == "bool" else values.astype(int).astype(dtype)
+    if source.dtype.kind == "f":
+        source[1, 2] = np.nan
+    write_video(xr.DataArray(source, attrs={"fps": 7.5}), tmp_path / "out.tif")
+    video = read_video(tmp_path / "out.tif", color=bool(channels))
+    np.testing.assert_array_equal(video, source)
+    assert video.fps == pytest.approx(7.5)
+    with pytest.raises(InputError, match="keeps the values"):
+        write_video(source, tmp_path / "out.tif", value_range=BYTES)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "source", "shown"),
+    [
+        ([20, 30, 40], "uint8", None, [20, 30, 40]),
+        ([20, 30, np.nan], "float32", "uint8", [20, 30, 0]),
+        ([0.2, 0.28, 0.4], "float32", "uint8", [0, 102, 255]),
+        ([-20, -4, 20], "float32", "uint8", [0, 102, 255]),
+        ([1000, 1400, 2000], "uint16", None, [0, 102, 255]),
+        ([True, False, True], "bool", None, [255, 0, 255]),
+        ([np.nan] * 3, "float64", None, [0, 0, 0]),
+        ([0] * 3, "float64", None, [0, 0, 0]),
+    ],
+)
+def test_each_kind_of_values_finds_its_range(tmp_path, values, dtype, source, shown):
+    attrs = {"source_dtype": source, "fps": 10}
+    write_video(xr.DataArray(np.array([[values]] * 3, dtype), attrs=attrs), tmp_path / "out.gif")
+    video = read_video(tmp_path / "out.gif")
+    assert video[1, 0].values.tolist() == shown and video.fps == pytest.approx(10)
+
+
+def test_labels_get_their_colours(tmp_path):
+    labels = np.random.default_rng(0).integers(-1, 4, (3, 8, 8))
+    for video in (labels.astype(np.int8), xr.DataArray(labels, name="labels")):
+        write_video(video, tmp_path / "out.gif")
+        assert distance(read_video(tmp_path / "out.gif", color=True), PALETTE[labels]) < 1

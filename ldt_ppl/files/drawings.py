@@ -1,0 +1,163 @@
+"""Label images as files: those that we write, and scribbles from a paint program."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from PIL import Image, ImageColor
+from scipy import ndimage
+
+from ldt_ppl.checks import MAX_LAYERS, label_image, whole_number
+from ldt_ppl.errors import InputError
+from ldt_ppl.files.clip import decoding, existing
+from ldt_ppl.files.images import read_image
+from ldt_ppl.files.pixels import check_drawn_size, shrink, without_alpha
+from ldt_ppl.files.strokes import SAME_COLOR, SAME_DIRECTION, angles, separate
+from ldt_ppl.labels.pictures import PALETTE
+from ldt_ppl.video.footage import video_array
+
+MOST_COLORS = 12  # that a person tells apart; our own palette may have more
+BLANK = 0.1  # the least share of a picture that its ground takes
+PLAIN = 0.65  # the least share that is ground or one of the colours, and so no photograph
+_NAMED = 7  # our first colours, which a paint program may shift a little
+_WORDS = "black grey white red orange yellow green lime teal cyan skyblue blue navy purple magenta"
+_WORDS += " pink brown"
+
+
+def write_labels(labels: np.ndarray, path: Path) -> None:
+    """As .npy, or as a palette image in which label -1 becomes 255, which is black."""
+    if path.suffix == ".npy":
+        array = io.BytesIO()  # NumPy doesn't say why a write to a file fails
+        np.save(array, labels)
+        path.write_bytes(array.getvalue())
+    else:
+        indexed = Image.fromarray(labels.astype(np.uint8))
+        indexed.putpalette(PALETTE.tobytes().ljust(768, b"\0"))
+        indexed.save(path)
+
+
+def read_labels(
+    path: str | os.PathLike[str], video: Any, n_layers: int | None = None
+) -> xr.DataArray:
+    """Read scribbles, or a `labels.png` or `labels.npy`, for `known` or `init` in a fit of `video`.
+
+    Args:
+        path: an image with a colour for each layer, on a blank or transparent ground. It has the
+            size of the video's source, or of the video.
+        video: as `read_video` returned it.
+        n_layers: if given, every colour gets a number below it.
+
+    Returns:
+        (row, col) labels at the video's size, -1 where nothing is drawn. The colours of our
+        pictures keep their numbers; others take the free ones, from the top of the image down.
+        `attrs["colors"]` says which colour became which layer.
+
+    Example:
+        >>> fit = ldt.fit(video, 3, known=ldt.read_labels("scribbles.png", video))
+    """
+    file, shape = existing(path), video_array(video).shape[1:3]
+    k = MAX_LAYERS if n_layers is None else whole_number(n_layers, "n_layers")
+    if file.suffix.lower() == ".npy":
+        with decoding(file, "an array of labels"):
+            labels, colors = label_image(np.load(file), str(file), k), dict[int, str]()
+    else:
+        labels, colors = _painted(file, k)
+    source = getattr(video, "attrs", {}).get("source_shape", shape)
+    check_drawn_size(str(file), labels.shape, source, shape)
+    if labels.max() < 0:
+        raise InputError(f"Nothing is drawn in {file}. Paint a stroke in each layer's region.")
+    if labels.shape != shape:
+        labels = _shrunk(labels, shape)
+    return xr.DataArray(labels, dims=("row", "col"), name="labels", attrs={"colors": colors})
+
+
+def _shrunk(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A pixel that any stroke touches takes the label that covers most of it."""
+    layers = np.unique(labels[labels >= 0])
+    cover = np.array([shrink(labels == layer, shape) for layer in layers])
+    return np.where(cover.any(axis=0), layers[cover.argmax(axis=0)], -1).astype(np.int8)
+
+
+def _painted(path: Path, k: int) -> tuple[np.ndarray, dict[int, str]]:
+    ink, ground = _ink(read_image(path))
+    own = _own_numbers(np.rint(ink[..., :3] + ground))
+    most = MOST_COLORS + len(np.unique(own))
+    drawn, inks = separate(ink, own >= 0, most)
+    miss = np.linalg.norm(ink - np.vstack([inks, np.zeros(ink.shape[2])])[drawn], axis=2)
+    if len(inks) > most or np.mean(miss < SAME_COLOR) < PLAIN:
+        raise InputError(
+            f"{path} has too many colours to be labels. Draw with a few on a blank or transparent "
+            "layer, and export that without the video's frame under it."
+        )
+    found, first = np.unique(drawn, return_index=True)
+    order = [j for j in found[np.argsort(first)] if j >= 0]
+    names = {j: _color_name(inks[j, :3] + ground) for j in order}
+    if len(order) > k:
+        raise InputError(
+            f"{path} has {len(order)} colours, {', '.join(names.values())}, but there are {k} "
+            "layers. Use one colour for each layer, or ask for more layers."
+        )
+    numbers = np.full(len(inks) + 1, -1, np.int8)
+    for j in order:
+        if (number := _palette_number(inks[j, :3], ground)) < k and number not in numbers:
+            numbers[j] = number
+    for j in order:
+        if numbers[j] < 0:
+            numbers[j] = np.setdiff1d(np.arange(k), numbers)[0]
+    return numbers[drawn], dict(sorted((int(numbers[j]), names[j]) for j in order))
+
+
+def _ink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's colour less the ground's, and the ground's. Under transparency the colours are
+    true, so there the ground is black, and a fourth channel tells black paint from it."""
+    top = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else max(pixels.max(), 1)
+    values = pixels.astype(np.float32) * np.float32(255 / top)
+    rgb = np.broadcast_to(without_alpha(values)[..., :3], (*pixels.shape[:2], 3))
+    if pixels.shape[2] in (2, 4):
+        alpha = values[..., -1:] / 255
+        if np.mean(alpha < 0.02) > BLANK:
+            strongest = ndimage.maximum_filter(alpha, 5)
+            painted = (alpha > 0.5 * strongest) & (alpha > 0.3 * alpha.max())
+            return painted * np.dstack([rgb, np.full_like(alpha, 100)]), np.zeros(3)
+        rgb = alpha * rgb + (1 - alpha) * 255
+    ground = _ground(rgb.reshape(-1, 3)[:: rgb.size // 600_000 * 2 + 1])
+    return rgb - ground, ground
+
+
+def _ground(colors: np.ndarray) -> np.ndarray:
+    """The commonest of white, greys and black; else the commonest colour, unless it is one of
+    ours, as in `labels.png`, where black is for pixels that have no label."""
+    values, counts = np.unique(np.rint(colors), axis=0, return_counts=True)
+    neutral = counts * (np.ptp(values, axis=1) < 12)
+    if neutral.sum() > BLANK * len(colors):
+        return values[neutral.argmax()]
+    commonest = values[counts.argmax()]
+    ours = _palette_number(commonest, np.zeros(3)) >= 0
+    return np.zeros(3, np.float32) if ours or counts.max() < len(colors) / 2 else commonest
+
+
+def _own_numbers(rgb: np.ndarray) -> np.ndarray:
+    """The layer whose very colour this is, or -1."""
+    table = np.full(1 << 24, -1, np.int8)
+    weights = [1 << 16, 1 << 8, 1]
+    table[PALETTE[:-1] @ weights] = np.arange(MAX_LAYERS)
+    return table[rgb.clip(0, 255).astype(int) @ weights]
+
+
+def _palette_number(ink: np.ndarray, ground: np.ndarray) -> int:
+    if (own := int(_own_numbers(np.rint(ink + ground)))) >= 0:
+        return own
+    ours = PALETTE[:_NAMED] - ground
+    near = np.linalg.norm(ours - ink, axis=1) < SAME_COLOR
+    thinned = np.linalg.norm(ink) < np.linalg.norm(ours, axis=1)
+    near |= thinned & (angles(ours, ink) < SAME_DIRECTION / 3)
+    return int(near.argmax()) if near.any() else -1
+
+
+def _color_name(color: np.ndarray) -> str:
+    rgb = np.rint(color).clip(0, 255).astype(np.uint8)
+    word = min(_WORDS.split(), key=lambda w: np.linalg.norm(np.subtract(ImageColor.getrgb(w), rgb)))
+    return f"{word} (#{rgb.tobytes().hex()})"

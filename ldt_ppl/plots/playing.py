@@ -1,0 +1,48 @@
+"""`play`: a moving picture in a notebook."""
+
+import tempfile
+from base64 import b64encode
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ldt_ppl.errors import InputError
+from ldt_ppl.export.full_size import WATCHABLE, own_overlay
+from ldt_ppl.files.shades import shading
+from ldt_ppl.files.write import write_frames
+from ldt_ppl.result import Result
+from ldt_ppl.video.footage import video_array
+
+
+@dataclass(frozen=True)
+class Movie:
+    mp4: bytes = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        source = f"data:video/mp4;base64,{b64encode(self.mp4).decode()}"
+        return f'<video src="{source}" controls autoplay loop muted style="max-width:100%"></video>'
+
+
+def play(
+    video: Any, fps: float | None = None, *, value_range: tuple[float, float] | None = None
+) -> Movie:
+    """Show a video, or a `Fit`'s layers over its frames, as the result of a notebook's cell.
+
+    The arguments are those of `write_video`. Small frames are enlarged, and the picture is stored
+    in the notebook.
+
+    Example:
+        >>> ldt.plots.play(fit.synthesize(100))
+    """
+    if isinstance(video, Result):
+        if value_range is not None:
+            raise InputError("A fit is shown on its own scale. Leave value_range out.")
+        frames, video = own_overlay(video), video.video
+    else:
+        array = video_array(video)
+        shade, zoom = shading(video, value_range), -(-WATCHABLE // max(array.shape[1:3]))
+        frames = (shade(frame).repeat(zoom, axis=0).repeat(zoom, axis=1) for frame in array)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "movie.mp4")
+        write_frames(frames, path, getattr(video, "attrs", {}).get("fps") if fps is None else fps)
+        return Movie(path.read_bytes())
