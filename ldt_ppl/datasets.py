@@ -61,7 +61,7 @@ def drifting(
     """Round patches that cross a background in lanes of their own, for `track`.
 
     Each layer is noise that flows in its own direction, whichever way its outline goes. All are
-    equally bright and have equal contrast and grain, so no one frame shows a layer. The first
+    equally bright and have equal contrast and grain, so one frame shows only seams. The first
     patch starts outside the frame.
 
     Returns:
