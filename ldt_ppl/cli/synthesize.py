@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ldt_ppl.cli.arguments import Add, whole
+from ldt_ppl.cli.arguments import Add, positive, whole
 from ldt_ppl.cli.console import say
 
 SUMMARY = "Write new video from a fit."
@@ -14,6 +14,9 @@ def add_arguments(add: Add) -> None:
     add("--frames", required=True, type=whole(1), metavar="N", help="how many frames")
     add("--out", required=True, type=Path, metavar="FILE", help="an .mp4 or .gif file")
     add("--no-noise", action="store_true", help="leave out the pixels' own noise")
+    add("--loop", action="store_true", help="let the last frame lead back to the first")
+    add("--speed", type=positive, default=1.0, metavar="X", help="0.5 is slow motion (default: 1)")
+    add("--freeze", type=whole(0), nargs="+", action="extend", metavar="LAYER", help="keep still")
 
 
 def run(args: Namespace) -> int:
@@ -27,7 +30,9 @@ def run(args: Namespace) -> int:
     result = read_fit(args.fit)
     from ldt_ppl.prediction import synthesis
 
-    video = synthesis.synthesize(result, args.frames, not args.no_noise, args.seed)
+    video = synthesis.synthesize(
+        result, args.frames, not args.no_noise, args.seed, args.loop, args.speed, args.freeze or ()
+    )
     eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
     shade = shading(video, (0, 255) if eight_bit else synthesis.value_range(result))
     frames, sample = map(shade, video.values), map(shade, some_frames(video.values))

@@ -50,6 +50,10 @@ def test_segment_then_synthesize(run, tmp_path):
         assert made.shape == (17, 45, 63) and made.attrs["fps"] == pytest.approx(10)
         assert 0.5 < made.std("time").mean() / RINGS["video"].std("time").mean() < 2
     assert "--force" in run("synthesize out/fit.nc --frames 3 --out new.gif")[2]
+    assert run("synthesize out/fit.nc --frames 9 --out a.gif --loop --speed 0.5 --freeze 1")[0] == 0
+    loop = ldt.load("out/fit.nc").synthesize(9, loop=True, speed=0.5, freeze=[1], random_seed=0)
+    np.testing.assert_array_equal(ldt.read_video("a.gif"), loop)
+    assert "freeze" in run("synthesize out/fit.nc --frames 9 --out b.gif --freeze 2")[2]
 
 
 def test_every_option_reaches_the_fit(run):
