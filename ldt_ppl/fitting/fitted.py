@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -13,6 +14,7 @@ from ldt_ppl import models
 from ldt_ppl.bayes import chains as bayes_chains
 from ldt_ppl.bayes.graph import Priors, with_priors
 from ldt_ppl.checks import Seed, whole_number
+from ldt_ppl.export import full_size, tables
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.trackfile import read_fit_or_track
 from ldt_ppl.graphs.inputs import build, declaration
@@ -44,6 +46,10 @@ class Fit(Result):
         corrections: what was found and done about the camera's flaws, and each clip's light;
             see docs/camera.md. None after `correct=False` on one clip.
         model, inference, n_layers: as passed to `fit`, or as chosen.
+
+    Example:
+        >>> fit = ldt.fit(video, 3)
+        >>> unsure = fit.label_probs.max("layer") < 0.9
     """
 
     def synthesize(
@@ -69,12 +75,20 @@ class Fit(Result):
 
     def forecast(self, n_frames: int, *, prob: float = 0.9) -> xr.Dataset:
         """The next frames: `mean`, `sd`, and an interval from `lower` to `upper` that should hold
-        a share `prob` of the values. Dynamics that would explode are stabilised first."""
+        a share `prob` of the values. Dynamics that would explode are stabilised first.
+
+        Example:
+            >>> upper = fit.forecast(10, prob=0.9)["upper"]
+        """
         return intervals.predictions(self, whole_number(n_frames, "n_frames"), prob)
 
     def reconstruct(self, *, prob: float = 0.9) -> xr.Dataset:
         """The denoised video with its gaps filled in, in the form of `forecast`. The uncertainty
-        is of the denoised value where one was seen, and of the value itself where it is missing."""
+        is of the denoised value where one was seen, and of the value itself where it is missing.
+
+        Example:
+            >>> filled = fit.reconstruct()["mean"]
+        """
         return intervals.predictions(self, 0, prob)
 
     def score(self, next_frames: Any) -> xr.DataArray:
@@ -84,6 +98,9 @@ class Fit(Result):
         The total per observed value, `.attrs["nats_per_value"]`, compares fits of one video, and
         `.attrs["baseline_nats_per_value"]` is the same for each pixel's mean and sd. They measure
         prediction, not segmentation.
+
+        Example:
+            >>> ldt.fit(video[:100], 3).score(video[100:]).attrs["nats_per_value"]
         """
         return scores.score(self, next_frames)
 
@@ -92,6 +109,9 @@ class Fit(Result):
 
         For a posterior predictive, sample this model first. `idata` has no draws of the
         hierarchical model's loadings and scales, so PyMC would take those from their prior.
+
+        Example:
+            >>> pm.sample(model=fit.to_pymc(), initvals={"labels": fit.labels})
         """
         model = models.named(self.model)
         inputs = fitted_video(self), self.params, self.label_prior, self.labels < 0
@@ -148,9 +168,49 @@ class Fit(Result):
         """
         return with_priors(self, priors, fixed)
 
+    def to_dataframe(self) -> pd.DataFrame:
+        """A row for each layer, as in `layers.csv`: its area with an interval, level, contrast,
+        peak frequency, correlation time and drift. See docs/results.md.
+
+        Example:
+            >>> fit.to_dataframe()[["area_low", "area", "area_high"]]
+        """
+        return tables.layers(self)
+
+    def traces(self) -> pd.DataFrame:
+        """A row for each frame, as in `traces.csv`: its `time` in seconds if that is known, and the
+        mean signal of each layer and of each connected region of at least 9 pixels.
+
+        Example:
+            >>> fit.traces().filter(like="layer_0_").plot(subplots=True)
+        """
+        return tables.traces(self)
+
+    def full_labels(self, source: Any) -> xr.DataArray:
+        """`labels` at the size of `source`, with borders that follow its picture. `source` is the
+        path that `read_video` was given, or the frames at full size.
+
+        Example:
+            >>> river = fit.full_labels("river.mp4") == 1
+        """
+        return full_size.full_labels(self, full_size.source_frames(source, self.video))
+
+    def write_overlay(self, path: str | os.PathLike[str], source: Any = None) -> None:
+        """Write the layers over the moving frames as .mp4 or .gif: over the fitted ones or, with a
+        `source` as for `full_labels`, at full size.
+
+        Example:
+            >>> fit.write_overlay("overlay.mp4", "river.mp4")
+        """
+        full_size.write_overlay(self, path, source)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, the video too, to one netCDF file. An old file is replaced only once
-        the new one is whole."""
+        the new one is whole.
+
+        Example:
+            >>> fit.save("fit.nc")
+        """
         write_fit(self, path)
 
     def __repr__(self) -> str:
@@ -173,7 +233,11 @@ class Fit(Result):
         )
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `Fit` or `Track` that `save` or the command line wrote, in any release so far."""
+def load(path: str | os.PathLike[str]) -> Fit | Any:
+    """Read the `Fit` or `Track` that `save` or the command line wrote, in any release so far.
+
+    Example:
+        >>> fit = ldt.load("out/fit.nc")
+    """
     saved = read_fit_or_track(path, Track)
     return saved if isinstance(saved, Track) else Fit(**vars(saved))
