@@ -34,6 +34,7 @@ from .graphs.local_graph import LocalVideo as LocalVideo
 from .graphs.local_graph import local_model as local_model
 from .graphs.moving_graph import MovingVideo as MovingVideo
 from .labels.prior import LabelPrior as LabelPrior
+from .monitoring.events import find_events as find_events
 from .params import Params as Params
 from .tracking.call import track as track
 from .tracking.tracks import Track as Track

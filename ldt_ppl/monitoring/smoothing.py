@@ -1,0 +1,54 @@
+"""Pool each pixel's evidence with its neighbours', under a Potts prior.
+
+Minimising ½ Σ (u − evidence)² + Σ coupling·|u_i − u_j| solves the two-label Potts problem at every
+threshold at once: u > c marks the likeliest foreground when each foreground pixel costs c nats.
+So a region stands out only if its evidence pays for its outline.
+"""
+
+import numpy as np
+
+from ldt_ppl.runtime.compiling import kernel
+
+COUPLING = 4.0  # nats for each pixel of outline
+AT_EDGES = 0.25  # the share of that cost where the frame itself has a strong edge
+STEPS = 30
+
+
+def smoothed(evidence: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """(row, col) log odds, with outlines drawn to the edges of a finite `frame`."""
+    jumps = [np.square(np.diff(frame, axis=axis)).sum(axis=0) for axis in (1, 2)]
+    usual = sum(float(jump.sum()) for jump in jumps) / evidence.size + 1e-3
+    down, right = (
+        COUPLING * (AT_EDGES + (1 - AT_EDGES) * np.exp(np.maximum(jump / -usual, -20)))
+        for jump in jumps
+    )
+    return total_variation(evidence, down, right, STEPS)
+
+
+@kernel(fastmath=True)
+def total_variation(f: np.ndarray, down: np.ndarray, right: np.ndarray, steps: int) -> np.ndarray:
+    """The minimiser, by primal-dual steps that shrink as the problem's strong convexity allows.
+    `down` is (row - 1, col) and `right` is (row, col - 1)."""
+    rows, cols = f.shape
+    u, ahead = f.copy(), f.copy()
+    p = np.zeros((rows + 1, cols), np.float32)  # the flow across each edge; 0 out of the frame
+    q = np.zeros((rows, cols + 1), np.float32)
+    size = 1.0
+    for _ in range(steps):
+        tau, sigma = np.float32(size), np.float32(1 / (8 * size))
+        theta, keep = np.float32(1 / np.sqrt(1 + size)), np.float32(1 / (1 + size))
+        for i in range(rows - 1):
+            for j in range(cols):
+                flow = p[i + 1, j] + sigma * (ahead[i + 1, j] - ahead[i, j])
+                p[i + 1, j] = min(max(flow, -down[i, j]), down[i, j])
+        for i in range(rows):
+            for j in range(cols - 1):
+                flow = q[i, j + 1] + sigma * (ahead[i, j + 1] - ahead[i, j])
+                q[i, j + 1] = min(max(flow, -right[i, j]), right[i, j])
+            for j in range(cols):
+                inflow = p[i + 1, j] - p[i, j] + q[i, j + 1] - q[i, j]
+                new = keep * (u[i, j] + tau * (f[i, j] + inflow))
+                ahead[i, j] = new + theta * (new - u[i, j])
+                u[i, j] = new
+        size *= theta
+    return u

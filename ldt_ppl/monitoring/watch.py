@@ -1,0 +1,106 @@
+"""A fit's watch over one stream of frames: from the caller's frames to their surprise."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ldt_ppl.checks import positive_number, yes_or_no
+from ldt_ppl.errors import LDTError, VideoWarning
+from ldt_ppl.monitoring.levels import Levels
+from ldt_ppl.monitoring.watcher import Watcher
+from ldt_ppl.result import Result, ignored
+from ldt_ppl.runtime.hooks import holding_interrupts, warn
+from ldt_ppl.runtime.threads import serial_blas
+
+FALSE_ALARM_RATE = 1e-3  # the default, at which an intruder and the background have even odds
+SAMPLED = 48  # training frames, spread over the clip, that give the usual picture
+REHEARSED = 32  # training frames, the last, that are watched before the new ones
+REACH, FAR_REACH = 0.03, 0.1  # how far the camera may move, as shares of the frame's longer side
+OPENING = 25  # frames, of which one must look like the fitted scene
+
+
+class Watch:
+    """Learns the scene from a fit. `surprises` can then be called once."""
+
+    def __init__(self, fit: Result, false_alarm_rate: float, stabilize: bool) -> None:
+        rate = positive_number(false_alarm_rate, "false_alarm_rate", below=1)
+        self.threshold = -float(np.log(rate))
+        labels, video = np.where(ignored(fit), -1, fit.labels.values.astype(int)), fit.video.values
+        dropped = (
+            np.zeros(len(video)) if fit.corrections is None else fit.corrections["dropped"].values
+        )
+        filled = [
+            t for t in np.flatnonzero(dropped == 0) if not np.isnan(video[t][labels >= 0]).all()
+        ]
+        sampled = video[filled[:: -(-len(filled) // SAMPLED)]]
+        self.levels = Levels(sampled, labels >= 0, fit.video.attrs)
+        reach = max(
+            round(max(labels.shape) * (FAR_REACH if yes_or_no(stabilize, "stabilize") else REACH)),
+            2,
+        )
+        with serial_blas(), holding_interrupts():
+            self._watcher = Watcher(
+                np.array([self.levels.of(frame) for frame in sampled]),
+                map(self.levels.of, video[filled[-REHEARSED:]]),
+                labels,
+                _local_terms(fit),
+                self.levels.floor,
+                min(reach, min(labels.shape) // 5),
+            )
+        self._missing: deque[np.ndarray] = deque()
+        self._familiar, self._strange = False, 0
+
+    def surprises(self, frames: Iterable[Any]) -> Iterator[np.ndarray]:
+        """Each frame's (row, col) surprise, `DELAY` frames after it was taken. If a frame is bad,
+        the results of those before it come before the error."""
+        try:
+            for number, frame in enumerate(frames):
+                levels = self.levels.of(frame, f"Frame {number}")
+                with serial_blas(), holding_interrupts():
+                    self._check_scene(levels)
+                    odds = self._watcher.push(levels)
+                    self._missing.append(np.isnan(levels[0]))
+                if odds is not None:
+                    yield self._surprise(odds)
+        except LDTError:
+            yield from self._rest()
+            raise
+        if 0 < self._strange < OPENING and not self._familiar:
+            _warn_of_another_scene()
+        yield from self._rest()
+
+    def _rest(self) -> Iterator[np.ndarray]:
+        while self._missing:
+            with serial_blas():
+                odds = self._watcher.pop()
+            yield self._surprise(odds)
+
+    def _surprise(self, odds: np.ndarray) -> np.ndarray:
+        surprise = np.maximum(odds - float(np.log(FALSE_ALARM_RATE)), 0)
+        surprise[self._missing.popleft()] = np.nan
+        return surprise
+
+    def _check_scene(self, frame: np.ndarray) -> None:
+        if self._familiar or self._strange == OPENING or np.isnan(frame).all():
+            return
+        self._familiar = self._watcher.looks.is_familiar(frame)
+        self._strange += not self._familiar
+        if self._strange == OPENING:
+            _warn_of_another_scene()
+
+
+def _local_terms(fit: Result) -> np.ndarray | None:
+    """In colour those of the first channel, the only one that is not a difference of channels."""
+    terms = fit.params.local_terms
+    return None if terms is None else terms.isel(channel=0, missing_dims="ignore").values
+
+
+def _warn_of_another_scene() -> None:
+    warn(
+        "The new frames don't look like the fitted scene, so the results mean little. They may "
+        "come from another camera or view, or be in other units. Fit a clip of this footage, or "
+        "if the camera only moved, use stabilize=True (--stabilize).",
+        VideoWarning,
+    )

@@ -1,0 +1,162 @@
+"""What the monitor finds, and what it leaves alone."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from watched import LAYERS, SHAPE, TRAIN, f_measure, fit_of, painted, shore, smooth_noise, square
+
+from ldt_ppl.errors import VideoWarning
+from ldt_ppl.monitoring.calls import monitor
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+VIDEO = shore(TRAIN + 30)
+NEW = VIDEO[TRAIN:]
+WALKER = square(30, 19, {t: 2 * t - 6 for t in range(5, 25)})  # on the wall and the water at once
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return fit_of(VIDEO[:TRAIN])
+
+
+@pytest.mark.parametrize(
+    ("model", "color"), [("hierarchical", True), ("ldt", False), ("aldt", False), ("local", True)]
+)
+def test_every_model_finds_a_walker(model, color):
+    video = shore(TRAIN + 30, color=color)
+    watch = monitor(fit_of(video[:TRAIN], model=model), painted(video[TRAIN:], WALKER))
+    assert watch["surprise"].dims == watch["foreground"].dims == ("time", "row", "col")
+    assert watch["foreground"].dtype == bool
+    assert f_measure(watch["foreground"], WALKER) > 0.9
+
+
+@pytest.mark.parametrize("rate", [1e-2, 1e-3])
+def test_false_alarms_keep_to_their_rate(fit, rate):
+    watch = monitor(fit, shore(150)[70:], false_alarm_rate=rate)
+    assert watch["foreground"].mean() <= rate
+    assert watch["foreground"].equals(watch["surprise"] > -np.log(rate))
+
+
+def test_an_intruder_who_stands_still_is_not_learned(fit):
+    truth = square(200, 8, dict.fromkeys(range(5, 190), 20), side=12)
+    found = monitor(fit, painted(shore(200), truth, 30))["foreground"].values
+    assert f_measure(found[180:190], truth[180:190]) > 0.95
+    assert found[192:, :24].sum() == 0
+
+
+def test_a_place_that_something_has_left_is_learned():
+    parked = square(TRAIN, 6, dict.fromkeys(range(TRAIN), 20), side=12)
+    found = monitor(fit_of(painted(VIDEO[:TRAIN], parked)), shore(60))["foreground"].values
+    assert found[10][parked[0]].mean() > 0.9
+    assert found[-1, :24].sum() == 0
+
+
+def test_training_frames_may_hold_intruders():
+    fit = fit_of(painted(VIDEO[:TRAIN], WALKER))
+    assert f_measure(monitor(fit, painted(NEW, WALKER))["foreground"], WALKER) > 0.9
+
+
+LIGHTS = {
+    "darker": lambda t, v: v * np.where(t < 12, 1, 0.6),
+    "clipped": lambda t, v: np.minimum(v * np.where(t < 12, 1, 1.4), 200 + 55 * (v > 230)),
+    "haze": lambda t, v: 0.7 * v + 50,
+    "sloping": lambda t, v: v * (1 + t / 100 * np.linspace(-1, 1, SHAPE[1])),
+}
+
+
+@pytest.mark.parametrize("light", LIGHTS)
+def test_a_change_of_light_is_no_event(fit, light):
+    frames = LIGHTS[light](np.arange(30)[:, None, None], painted(NEW, WALKER))
+    assert f_measure(monitor(fit, frames)["foreground"], WALKER) > 0.88
+
+
+def test_slow_light_on_one_part_is_followed(fit):
+    glow = np.exp(-np.sum((np.indices(SHAPE).T - [10, 30]).T ** 2, axis=0) / 100)
+    watch = monitor(fit, shore(250) + glow * np.linspace(0, 60, 250)[:, None, None])
+    assert watch["foreground"][:, :24].sum() == 0
+    assert watch["surprise"][-20:, 6:14, 26:34].mean() < 4
+
+
+@pytest.mark.parametrize(("size", "stabilize"), [(2, False), (6, True)])
+def test_a_shaking_camera_is_followed(size, stabilize):
+    shifts = np.random.default_rng(0).uniform(-size, size, (TRAIN + 30, 2))
+    shifts[:TRAIN] /= size
+    truth = np.concatenate([np.zeros_like(WALKER), WALKER])
+
+    def shaken(video, order):
+        pairs = zip(video, shifts, strict=True)
+        return np.array([ndimage.shift(f, s, order=order, mode="reflect") for f, s in pairs])
+
+    video = shaken(painted(VIDEO, truth), 1)
+    watch = monitor(fit_of(video[:TRAIN]), video[TRAIN:], stabilize=stabilize)
+    assert f_measure(watch["foreground"], shaken(truth, 0)[TRAIN:]) > 0.8
+
+
+@pytest.fixture(scope="module")
+def camouflage():
+    """Water, and a patch of the same mean and contrast that changes more slowly."""
+    shape = (80, 96)
+    video = 110 + 20 * smooth_noise((TRAIN + 30, *shape), (0.6, 1, 1), 0)
+    truth = square(30, 34, {t: 25 + t for t in range(30)}, side=12, shape=shape)
+    patch = 110 + 20 * smooth_noise((30, 12, 12), (3, 1, 1), 1)
+    fit = fit_of(video[:TRAIN], np.zeros(shape, int), model="local", max_iter=1)
+    return fit, painted(video[TRAIN:], truth, patch.ravel()), truth
+
+
+def test_a_patch_that_only_moves_differently_is_found(camouflage):
+    fit, frames, truth = camouflage
+    assert f_measure(monitor(fit, frames)["foreground"], truth) > 0.6
+
+
+def test_a_local_fit_lends_its_own_terms(camouflage):
+    fit, frames, _ = camouflage
+    params = dataclasses.replace(fit.params, local_terms=0 * fit.params.local_terms)
+    other = monitor(dataclasses.replace(fit, params=params), frames[:15])
+    assert not other["surprise"].equals(monitor(fit, frames[:15])["surprise"])
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "dtype"), [(1e-20, 0, "f4"), (1, -1e9, "f8"), (200, 0, ">u2")]
+)
+def test_units_do_not_matter(fit, scale, offset, dtype):
+    frames = painted(NEW, WALKER)
+    old, new = ((scale * x + offset).astype(dtype) for x in (VIDEO[:TRAIN], frames))
+    found, wanted = monitor(fit_of(old), new)["surprise"], monitor(fit, frames)["surprise"]
+    assert np.abs(found - wanted).mean() < 0.01
+
+
+def test_missing_and_masked_values_are_never_foreground():
+    video, mask = painted(VIDEO, np.concatenate([0 * WALKER, WALKER]) > 0), np.zeros(SHAPE, bool)
+    mask[:, :8] = True
+    video[np.random.default_rng(0).random(video.shape) < 0.05] = np.nan
+    video[[3, TRAIN, TRAIN + 9]] = video[:, 5, 30] = np.nan
+    watch = monitor(fit_of(video[:TRAIN], np.where(mask, -1, LAYERS), mask=mask), video[TRAIN:])
+    unknown = np.isnan(video[TRAIN:]) | mask
+    assert np.array_equal(np.isnan(watch["surprise"]), unknown)
+    assert not watch["foreground"].values[unknown].any()
+    assert f_measure(watch["foreground"], WALKER & ~unknown) > 0.9
+
+
+def test_a_covered_lens_is_foreground_and_soon_forgotten(fit):
+    frames = NEW.copy()
+    frames[10:14] = 0
+    shares = monitor(fit, frames)["foreground"].mean(["row", "col"]).values
+    assert shares[10:14].min() > 0.9
+    assert shares[15:].max() < 0.02
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 9), (8, 1, 30), (8, 3, 2), (8, 9, 11, 2), (8, 17, 15, 4)])
+def test_tiny_and_odd_videos_work(shape):
+    video = np.random.default_rng(0).normal(size=shape)
+    watch = monitor(fit_of(video, np.zeros(shape[1:3], int)), video)
+    assert watch["surprise"].shape == shape[:3]
+    assert np.isfinite(watch["surprise"]).all()
+
+
+@pytest.mark.parametrize("frames", [shore(4, seed=7), NEW / 255], ids=["scene", "units"])
+def test_other_footage_gets_one_warning(fit, frames):
+    with pytest.warns(VideoWarning, match="another camera") as caught:
+        monitor(fit, frames)
+    assert len(caught) == 1
