@@ -9,12 +9,18 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from ldt_ppl.cli import demo, segment, synthesize, track
+from ldt_ppl.cli import demo, monitor, segment, synthesize, track
 from ldt_ppl.cli.arguments import whole
 from ldt_ppl.cli.console import INTERRUPTED, complain
 from ldt_ppl.errors import LDTError
 
-COMMANDS = {"demo": demo, "segment": segment, "synthesize": synthesize, "track": track}
+COMMANDS = {
+    "demo": demo,
+    "monitor": monitor,
+    "segment": segment,
+    "synthesize": synthesize,
+    "track": track,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,7 +1,7 @@
 """`Fit` and `load`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ from ldt_ppl.export import full_size, tables
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.trackfile import read_fit_or_track
 from ldt_ppl.graphs.inputs import build, declaration
+from ldt_ppl.monitoring import calls
+from ldt_ppl.monitoring.watch import FALSE_ALARM_RATE
 from ldt_ppl.prediction import intervals, scores, synthesis
 from ldt_ppl.result import Result, fitted_video
 from ldt_ppl.tracking.tracks import Track
@@ -103,6 +105,46 @@ class Fit(Result):
             >>> ldt.fit(video[:100], 3).score(video[100:]).attrs["nats_per_value"]
         """
         return scores.score(self, next_frames)
+
+    def monitor(
+        self,
+        new_frames: Any,
+        *,
+        false_alarm_rate: float = FALSE_ALARM_RATE,
+        stabilize: bool = False,
+        progressbar: bool = True,
+    ) -> xr.Dataset:
+        """What doesn't belong in new frames of this scene: `surprise`, in nats, and `foreground`,
+        each (time, row, col). The frames need not follow the fitted ones.
+
+            events = ldt.find_events(fit.monitor(video[120:]))
+
+        Args:
+            new_frames: an array, any iterable of frames, or a path, read at the fit's size.
+            false_alarm_rate: about the most of an ordinary scene's values that may be flagged.
+                `foreground` is `surprise > -log(false_alarm_rate)`.
+            stabilize: follow a camera that moves by up to a tenth of the frame, and not only 3%.
+        """
+        return calls.monitor(
+            self,
+            new_frames,
+            false_alarm_rate=false_alarm_rate,
+            stabilize=stabilize,
+            progressbar=progressbar,
+        )
+
+    def monitor_stream(
+        self, frames: Any, *, false_alarm_rate: float = FALSE_ALARM_RATE, stabilize: bool = False
+    ) -> Iterator[xr.Dataset]:
+        """The results of `monitor` one frame at a time, in constant memory. Each comes once six
+        more frames have been taken, or the frames have ended.
+
+            for frame in fit.monitor_stream(camera):
+                print(int(frame["time"]), int(frame["foreground"].sum()))
+        """
+        return calls.monitor_stream(
+            self, frames, false_alarm_rate=false_alarm_rate, stabilize=stabilize
+        )
 
     def to_pymc(self) -> pm.Model:
         """The PyMC model of this video, as corrected, at the fitted parameters.

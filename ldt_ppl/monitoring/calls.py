@@ -65,7 +65,7 @@ def _dataset(
         {"surprise": (time + image, surprise), "foreground": (time + image, surprise > threshold)},
         coords={
             "time": (time, index if feed.times is None else feed.times[index]),
-            "frame": (time, np.vectorize(feed.number)(index)),
+            "frame": (time, feed.number(index)),
             "labels": (image, fit.labels.values),
         },
         attrs=attrs | ({"fps": feed.fps} if feed.fps else {}),

@@ -15,7 +15,7 @@ from ldt_ppl.errors import InputError
 
 MIN_FRAMES = 3
 GAP = 5  # frames for which an event may go unseen
-NEAR = 3  # pixels between the boxes of one event's parts, for each frame that has passed
+NEAR = 3  # pixels between the boxes of one event's parts, and one for each frame between
 COLUMNS = {
     **dict.fromkeys(["first_frame", "last_frame", "top", "left", "bottom", "right"], int),
     **{"size": int, "layer": int, "surprise": float},
@@ -36,7 +36,7 @@ class _Event:
 
     def touches(self, index: int, box: np.ndarray) -> bool:
         return any(
-            max(*(old[:2] - box[2:]), *(box[:2] - old[2:])) <= NEAR * max(index - when, 1)
+            max(*(old[:2] - box[2:]), *(box[:2] - old[2:])) <= NEAR + index - when
             for when, old in self.recent
         )
 

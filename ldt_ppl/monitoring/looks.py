@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ldt_ppl.monitoring import outlines
-from ldt_ppl.monitoring.appearance import Appearance
+from ldt_ppl.monitoring.appearance import RATE, Appearance
 from ldt_ppl.monitoring.images import blurred, grown
 from ldt_ppl.monitoring.smoothing import smoothed
 from ldt_ppl.monitoring.training import usual_look
@@ -16,7 +17,7 @@ TRUSTED = 5.0  # nats; one pixel's evidence beyond this counts a tenth, as neigh
 CARRIED = 0.5  # of the last frame's log odds, up to 2 nats, are this frame's prior
 DOUBTFUL = -1.5  # log odds; a region that falls short by less than this is not learned either
 PATIENCE = 25  # frames for which a place that something has left stays foreground
-HASTE = 15.0  # how many times faster than usual it is then learned
+HASTE = 3.0  # how many times faster than usual a patch of light is learned
 
 
 class Sighting(NamedTuple):
@@ -54,14 +55,11 @@ class Looks:
         model, (_, frame, view, seen) = self.appearance, self._aligned(frame)
         if not seen.any() or np.mean(model.evidence(frame, view)[seen] > COST) > 0.5:
             return False
-        shown, usual = (
-            x.mean(axis=0)[seen] - x.mean(axis=0)[seen].mean() for x in (frame, model.picture)
-        )
+        shown, usual = (x.mean(axis=0)[seen] for x in (frame, model.picture))
         explained = usual.var() / (usual.var() + model.noise[seen].mean())
-        return bool(
-            explained < 0.25
-            or shown @ usual > 0.5 * explained**0.5 * np.linalg.norm(shown) * np.linalg.norm(usual)
-        )
+        ranks = [(rankdata(x) - (len(x) + 1) / 2) / len(x) for x in (shown, usual)]
+        spreads = np.linalg.norm(ranks, axis=1).prod()
+        return bool(explained < 0.3 or ranks[0] @ ranks[1] > 0.35 * explained * spreads)
 
     def see(self, frame: np.ndarray, suspect: np.ndarray) -> Sighting:
         """Nothing is learned from the foreground, nor from the `suspect` pixels."""
@@ -72,13 +70,14 @@ class Looks:
         evidence = np.where(seen, evidence, -COST)
         evidence += CARRIED * np.clip(blurred(self._odds, 1.5), -2, 2)
         pooled = smoothed(evidence, frame)
-        odds, left = outlines.judged(pooled, frame, view.expected, self._edges)
+        odds, soft, left = outlines.judged(pooled, frame, view.expected, self._edges)
         foreground = (odds > 0) & seen
         if seen.any():
             self._odds = odds
-            self._left_for = np.minimum(self._left_for + 1, PATIENCE) * left
+            self._left_for = np.clip(self._left_for + (np.int16(4) * left - 3), 0, PATIENCE)
             weight = (~(grown((pooled > 0) & (odds > DOUBTFUL), 2) | suspect)).astype(np.float32)
-            weight[grown(self._left_for == PATIENCE, 1)] = HASTE
+            weight[grown(soft, 2) & ~suspect] = HASTE
+            weight[grown(self._left_for == PATIENCE, 1)] = 1 / RATE  # at once
             model.learn(frame, view, foreground, weight * seen)
         grey = frame.mean(axis=0)
         return Sighting(shift, odds, seen, grey, grey - view.expected.mean(axis=0))

@@ -16,21 +16,17 @@ DELAY = 6  # later frames that are seen before a frame is judged
 POOL, SURROUND = 1.5, 8.0  # sds, in cells
 MEMORY = 0.92  # the share of a path's average that is kept from frame to frame
 RATE = 0.03  # how much of a cell's usual motion each frame renews
-RIDGE = 3e-4
-TAMING = 1.0
+RIDGE = 3e-4  # the least variance of a departure
 FEWEST = 50  # paths, below which no covariance can be told
 EVEN = 4.3  # a peak this many sds high is as likely an intruder as not
 SLOPE = 2.0  # nats for each further sd
 NOTHING = -7.0  # the log odds where there is no peak
-FAINTEST = -2.5  # the log odds of the lowest peak that is outlined
+FAINTEST = -1.5  # the log odds of the lowest peak that is outlined
 PEAKS = 8  # the most in a frame
 REACH = 8  # cells from a peak within which its outline is sought
 PRESENT = 0.6  # of a path's average must show in the frame itself, or the intruder has gone
-OUTLINE = 0.4
-FLAT = 1e9
-STILL = 0.75
-WIPE = 2
-SPAN = 6
+OUTLINE = 0.4  # of a peak's height
+STILL = 0.75  # of the distance counts on the path that stays put, as the scene's own oddities do
 
 
 def _cov(vectors: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -68,6 +64,7 @@ class Motion:
         # Paths start from every second cell, on a grid that travels with them.
         self._paths = np.zeros((len(STEPS), entries, rows // 2, cols // 2), np.float32)
         self._counted = np.zeros(self._paths.shape[2:], bool)
+        self._ordinary = self._counted
         self._recent = np.zeros((2 * DELAY + 1, entries, rows, cols), np.float32)
         self._path_cov: np.ndarray | None = None
         self._time = 0
@@ -83,8 +80,7 @@ class Motion:
             self._counted = counted[:rows:2, :cols:2]
             self._ordinary = self._counted & ordinary[:rows:2, :cols:2]
             departure[:], size = self._departure(errors, counted, ordinary)
-            tamed = departure * ((1 - MEMORY) / np.sqrt(1 + size / TAMING))  # a splash is no path
-            departure /= np.sqrt(1 + size / FLAT)
+            tamed = departure * ((1 - MEMORY) / np.sqrt(1 + size))  # a splash is no path
         self._paths *= MEMORY
         for path, step in zip(self._paths, STEPS, strict=True):
             (down, row), (right, col) = (self._travelled(s) for s in step)
@@ -134,7 +130,7 @@ class Motion:
             row, col = divmod(int(score.argmax()), score.shape[1])
             if (strength := SLOPE * (float(score[row, col]) - EVEN)) < FAINTEST:
                 break
-            score[max(row - WIPE, 0) : row + WIPE + 1, max(col - WIPE, 0) : col + WIPE + 1] = 0
+            score[max(row - 2, 0) : row + 3, max(col - 2, 0) : col + 3] = 0
             best = distances[:, row, col].argmax()
             white = whiteners[best] @ self._paths[best, :, row, col]
             direction = whiteners[best].T @ white / (white @ white)
@@ -157,8 +153,8 @@ class Motion:
         window = tuple(slice(max(c - REACH, 0), c + REACH + 1) for c in centre)
         along = np.einsum("k,tkij->tij", direction, self._recent[:, :, *window])
         likeness = np.zeros_like(along[0])
-        weights = np.hanning(2 * SPAN + 3)[1:-1]
-        for lag, weight in enumerate(weights / weights.sum(), -SPAN):
+        weights = np.hanning(2 * DELAY + 3)[1:-1]
+        for lag, weight in enumerate(weights / weights.sum(), -DELAY):
             down, right = (round(-s * lag / CELL) for s in step)
             likeness += weight * moved(
                 along[(self._time - DELAY + lag) % len(along)], down, right, 0

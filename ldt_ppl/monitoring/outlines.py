@@ -5,6 +5,8 @@ than they always have. An intruder hides the scene, and so brings an edge of its
 is in the usual picture but not in the frame marks a place that something has left.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 
@@ -15,7 +17,14 @@ LEAST = 3.0  # levels a pixel: no gentler slope counts as an edge
 SHARPEST = 2.5  # times the background's sharp edges; more earns nothing
 BLUNT = 2.0  # nats that a region loses for each such unit that its outline lacks
 DOUBT = 1.3  # nats that every region loses, as it was picked from the whole frame
-HOLLOW = 0.15  # a place has been left if less than this share of its outline shows in the frame
+SOFT = 5.0  # levels a pixel: a region with a gentler outline is a change of light
+HOLLOW = 0.2  # a place has been left if less than this share of its outline shows in the frame
+
+
+class Verdict(NamedTuple):
+    odds: np.ndarray  # log odds, with each region held down to its own
+    soft: np.ndarray  # the regions that fade out
+    left: np.ndarray  # the regions that something seems to have left
 
 
 def usual_edges(changes: np.ndarray) -> np.ndarray:
@@ -38,13 +47,10 @@ def _steepness(slope: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(slope).sum(axis=0).mean(axis=0))
 
 
-def judged(
-    odds: np.ndarray, frame: np.ndarray, expected: np.ndarray, edges: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The log odds with each region held down to its own, and where something seems to have left."""
+def judged(odds: np.ndarray, frame: np.ndarray, expected: np.ndarray, edges: np.ndarray) -> Verdict:
     inside = odds > 0
     if not inside.any():
-        return odds, inside
+        return Verdict(odds, inside, inside)
     regions, count = ndimage.label(inside, np.ones((3, 3)))
     rim = np.nonzero(inside & grown(~inside, 1))
     length = np.bincount(regions[rim], minlength=count + 1)
@@ -61,4 +67,5 @@ def judged(
     odds = odds.copy()
     own = peak - DOUBT - BLUNT * (SHARPEST - sharpness)
     odds[inside] = np.minimum(odds[inside], own[members])
-    return odds, (along_rim(_steepness(shown) > 0.6 * steep, 1) < HOLLOW)[regions]
+    left = along_rim(_steepness(shown) > 0.6 * steep, 1) < HOLLOW
+    return Verdict(odds, (along_rim(steep, SOFT) < SOFT)[regions], left[regions])

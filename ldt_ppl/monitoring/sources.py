@@ -26,10 +26,10 @@ class Feed:
     times: np.ndarray | None = None  # the caller's own time coordinate
     length: int | None = None  # for a video file, about
 
-    def number(self, index: int) -> int:
-        """In the source, of the frame that comes at `index`."""
+    def number(self, index: Any) -> Any:
+        """In the source, of the frame that comes at `index`, or of each in an array."""
         if self.numbers is not None:
-            return int(self.numbers[index])
+            return self.numbers[index]
         return self.first_frame + index * self.frame_step
 
 

@@ -78,7 +78,10 @@ class Watch:
             yield self._surprise(odds)
 
     def _surprise(self, odds: np.ndarray) -> np.ndarray:
-        surprise = np.maximum(odds - float(np.log(FALSE_ALARM_RATE)), 0)
+        """Above even odds it rises with the log odds. Below, it falls quickly to 0: log odds of -2
+        are commonplace on water, where colour says little either way."""
+        even = -float(np.log(FALSE_ALARM_RATE))
+        surprise = even * np.exp(np.minimum(odds, 0)) + np.maximum(odds, 0)
         surprise[self._missing.popleft()] = np.nan
         return surprise
 

@@ -41,7 +41,7 @@ class Watcher:
         reach: int,
     ) -> None:
         self.looks = Looks(sampled, floor, reach)
-        self._floor, self._suspect = floor, np.zeros(labels.shape, bool)
+        self._suspect = np.zeros(labels.shape, bool)
         self._hidden: deque[np.ndarray] = deque(maxlen=OPENING + 1)
         self._waiting: deque[Sighting] = deque()
         self._motion: Motion | None = None
@@ -49,6 +49,8 @@ class Watcher:
         if len(rehearsed) > OPENING + 1 and min(labels.shape) >= 4 * CELL:
             if terms is None:
                 terms = learn_terms(np.array([sighting.change for sighting in rehearsed]), labels)
+            noise = np.minimum(self.looks.appearance.noise - floor**2, (2 * LIVELY) ** 2)
+            self._lively = blurred(noise, 4, cells_of(noise).shape) > LIVELY**2
             self._texture = Texture(terms, labels)
             self._motion = self._rehearse(rehearsed)
             self._texture.restart()
@@ -74,9 +76,7 @@ class Watcher:
         large = np.bincount(found.ravel()) >= LARGE
         large[0] = False
         self._hidden.append(grown(large[found], 2) | grown(cells_of(~sighting.seen), 1))
-        noise = np.minimum(self.looks.appearance.noise - self._floor**2, (2 * LIVELY) ** 2)
-        lively = blurred(noise, 4, found.shape) > LIVELY**2
-        return lively & ~np.any(self._hidden, axis=0)
+        return self._lively & ~np.any(self._hidden, axis=0)
 
     def push(self, frame: np.ndarray) -> np.ndarray | None:
         """The (row, col) log odds of an earlier frame, once there is one to judge."""

@@ -4,6 +4,7 @@ from ldt_ppl.plots.layers import disagreement, history, labels, segmentation, un
 from ldt_ppl.plots.motion import dynamics, predictive_check
 from ldt_ppl.plots.playing import play
 from ldt_ppl.plots.rivals import alternatives
+from ldt_ppl.plots.surprise import surprise
 
 __all__ = [
     "alternatives",
@@ -14,5 +15,6 @@ __all__ = [
     "play",
     "predictive_check",
     "segmentation",
+    "surprise",
     "uncertainty",
 ]

@@ -10,7 +10,7 @@ from watched import LAYERS, SHAPE, TRAIN, f_measure, fit_of, painted, shore, smo
 from ldt_ppl.errors import VideoWarning
 from ldt_ppl.monitoring.calls import monitor
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error:The new frames")
 VIDEO = shore(TRAIN + 30)
 NEW = VIDEO[TRAIN:]
 WALKER = square(30, 19, {t: 2 * t - 6 for t in range(5, 25)})  # on the wall and the water at once
@@ -32,9 +32,9 @@ def test_every_model_finds_a_walker(model, color):
     assert f_measure(watch["foreground"], WALKER) > 0.9
 
 
-@pytest.mark.parametrize("rate", [1e-2, 1e-3])
+@pytest.mark.parametrize("rate", [0.1, 1e-2, 1e-3])
 def test_false_alarms_keep_to_their_rate(fit, rate):
-    watch = monitor(fit, shore(150)[70:], false_alarm_rate=rate)
+    watch = monitor(fit, shore(100)[60:], false_alarm_rate=rate)
     assert watch["foreground"].mean() <= rate
     assert watch["foreground"].equals(watch["surprise"] > -np.log(rate))
 
@@ -147,7 +147,7 @@ def test_a_covered_lens_is_foreground_and_soon_forgotten(fit):
     assert shares[15:].max() < 0.02
 
 
-@pytest.mark.parametrize("shape", [(2, 9, 9), (8, 1, 30), (8, 3, 2), (8, 9, 11, 2), (8, 17, 15, 4)])
+@pytest.mark.parametrize("shape", [(3, 9, 9), (8, 1, 30), (8, 3, 2), (8, 9, 11, 2), (8, 17, 15, 4)])
 def test_tiny_and_odd_videos_work(shape):
     video = np.random.default_rng(0).normal(size=shape)
     watch = monitor(fit_of(video, np.zeros(shape[1:3], int)), video)

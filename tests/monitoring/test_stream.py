@@ -11,7 +11,6 @@ from watched import TRAIN, f_measure, fit_of, painted, shore, square
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
-from ldt_ppl.monitoring.calls import monitor, monitor_stream
 
 pytestmark = pytest.mark.filterwarnings("error::ldt_ppl.errors.VideoWarning")
 VIDEO = shore(TRAIN + 16).round().astype(np.uint8)
@@ -30,19 +29,19 @@ def test_a_camera_with_one_buffer_gives_the_result_of_the_array(fit, length):
         for buffer[:] in NEW[:length]:
             yield buffer
 
-    streamed = xr.concat(list(monitor_stream(fit, camera(NEW[0].copy()))), "time")
-    xr.testing.assert_identical(streamed, monitor(fit, NEW[:length]))
+    streamed = xr.concat(list(fit.monitor_stream(camera(NEW[0].copy()))), "time", coords=["frame"])
+    xr.testing.assert_identical(streamed, fit.monitor(NEW[:length]))
 
 
 def test_a_result_waits_for_only_the_stated_frames(fit):
     taken = count()
-    stream = monitor_stream(fit, (frame for frame, _ in zip(NEW, taken, strict=False)))
+    stream = fit.monitor_stream((frame for frame, _ in zip(NEW, taken, strict=False)))
     third = list(islice(stream, 3))[-1]
     assert next(taken) == 3 + third.attrs["delay"] == 9
 
 
 def test_memory_does_not_grow(fit):
-    stream, held = monitor_stream(fit, (NEW[t % 16] for t in count())), []
+    stream, held = fit.monitor_stream(NEW[t % 16] for t in count()), []
     tracemalloc.start()
     for _ in range(2):
         assert sum(1 for _ in islice(stream, 32)) == 32
@@ -56,10 +55,10 @@ def test_a_file_is_read_at_the_fits_size_and_reported_in_its_own(tmp_path):
     path = tmp_path / "large.npy"
     np.save(path, np.concatenate([VIDEO[:TRAIN], NEW]).repeat(2, axis=1).repeat(2, axis=2))
     fit = fit_of(ldt.read_video(path, frames=slice(TRAIN), max_side=64))
-    whole = monitor(fit, path)
+    whole = fit.monitor(path)
     assert f_measure(whole["foreground"][TRAIN:], WALKER) > 0.9
-    later = monitor(fit, ldt.read_video(path, frames=slice(TRAIN, None), max_side=64))
-    for watch in (whole, later, monitor_stream(fit, str(path))):
+    later = fit.monitor(ldt.read_video(path, frames=slice(TRAIN, None), max_side=64))
+    for watch in (whole, later, fit.monitor_stream(str(path))):
         (event,) = ldt.find_events(watch).to_dict("records")
         assert list(event.values())[:8] == [TRAIN + 2, TRAIN + 13, 16, 12, 36, 98, 400, 0]
 
@@ -67,13 +66,13 @@ def test_a_file_is_read_at_the_fits_size_and_reported_in_its_own(tmp_path):
 def test_a_file_of_another_shape_is_refused(fit, tmp_path):
     np.save(tmp_path / "wide.npy", NEW.repeat(2, axis=2))
     with pytest.raises(InputError, match="48×128, which doesn't shrink to the fit's 48×64"):
-        monitor_stream(fit, tmp_path / "wide.npy")
+        fit.monitor_stream(tmp_path / "wide.npy")
 
 
 def test_dims_go_by_name_and_times_are_kept(fit):
     named = xr.DataArray(NEW, dims=["time", "row", "col"], coords={"time": np.arange(16) / 4})
-    watch = monitor(fit, named.transpose("col", "time", "row"))
-    assert np.array_equal(watch["surprise"], monitor(fit, NEW)["surprise"])
+    watch = fit.monitor(named.transpose("col", "time", "row"))
+    assert np.array_equal(watch["surprise"], fit.monitor(NEW)["surprise"])
     assert np.array_equal(watch["time"], named["time"])
 
 
@@ -92,12 +91,12 @@ def test_dims_go_by_name_and_times_are_kept(fit):
 )
 def test_bad_input_is_refused(fit, frames, options, message):
     with pytest.raises(InputError, match=message):
-        monitor(fit, frames, **options)
+        fit.monitor(frames, **options)
 
 
 def test_the_frames_before_a_bad_one_are_still_judged(fit):
     found = []
     with pytest.raises(InputError, match="Frame 9 has shape"):
-        for frame in monitor_stream(fit, [*NEW[:9], NEW[9, 1:]]):
+        for frame in fit.monitor_stream([*NEW[:9], NEW[9, 1:]]):
             found.append(frame)
     assert len(found) == 9

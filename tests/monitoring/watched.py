@@ -4,6 +4,8 @@ import numpy as np
 from cases import quick_fit
 from scipy import ndimage
 
+from ldt_ppl.runtime.hooks import collecting
+
 SHAPE, TRAIN = (48, 64), 30
 LAYERS = np.repeat(np.arange(SHAPE[0]) >= 24, SHAPE[1]).reshape(SHAPE).astype(int)
 
@@ -38,7 +40,8 @@ def painted(video, truth, value=235):
 
 def fit_of(video, labels=LAYERS, **options):
     options = {"max_iter": 0, "state_dim": 1, "inference": "variational"} | options
-    return quick_fit(video, labels.max() + 1, init=labels, **options)
+    with collecting():
+        return quick_fit(video, labels.max() + 1, init=labels, **options)
 
 
 def f_measure(found, truth):

@@ -1,0 +1,201 @@
+"""Measure the monitor beside OpenCV's MOG2 and KNN subtractors.
+
+    python benchmarks/monitoring.py events DIR [--harder] [--sheet FILE.png]
+    python benchmarks/monitoring.py textures DIR
+    python benchmarks/monitoring.py speed
+    python benchmarks/monitoring.py memory
+
+For `events`, DIR holds colour clips, each beside an .npz with `truth` (0 background, 1 foreground,
+255 not labelled) and `train`, the number of frames to learn from. For `textures` it holds .npz
+files with a grey `video`. OpenCV runs on the whole clip with its defaults, shadows counted as
+background, and then a 5×5 median.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import ldt_ppl as ldt
+from ldt_ppl.files.write import write_frames
+from ldt_ppl.monitoring.overlay import marked
+
+SUBTRACTORS = {"MOG2": cv2.createBackgroundSubtractorMOG2, "KNN": cv2.createBackgroundSubtractorKNN}
+SIDE = 12  # of the patch that crosses a texture
+RATES = (1e-1, 1e-2, 1e-3, 1e-4)
+
+
+def fitted(video: np.ndarray, args: argparse.Namespace) -> Any:
+    layers = args.layers if args.layers == "auto" else int(args.layers)
+    with warnings.catch_warnings(action="ignore"):
+        return ldt.fit(video, layers, model=args.model, random_seed=0, progressbar=False)
+
+
+def found_by_all(fit: Any, video: np.ndarray) -> dict[str, np.ndarray]:
+    """The foreground of the frames after those that were fitted."""
+    train = len(fit.video)
+    found = {"ours": fit.monitor(video[train:], progressbar=False)["foreground"].values}
+    for name, create in SUBTRACTORS.items():
+        apply = create().apply
+        found[name] = np.array([cv2.medianBlur(apply(f) // 255, 5) > 0 for f in video])[train:]
+    return found
+
+
+def f_measures(found: dict[str, np.ndarray], truth: np.ndarray) -> dict[str, float]:
+    return {
+        name: 2 * np.sum(x & (truth == 1)) / (np.sum(x & (truth != 255)) + np.sum(truth == 1))
+        for name, x in found.items()
+    }
+
+
+def eight_bit(video: Any) -> np.ndarray:
+    return np.clip(np.rint(video), 0, 255).astype(np.uint8)
+
+
+def harder(video: np.ndarray, truth: np.ndarray, train: int) -> Iterator[tuple]:
+    """The clip with a shaking camera, in rain that grows heavier, and with jumps of exposure."""
+    rng, (frames, rows, cols) = np.random.default_rng(0), truth.shape
+    moves = [
+        cv2.getRotationMatrix2D((cols / 2, rows / 2), a, 1) for a in rng.normal(0, 0.2, frames)
+    ]
+    moves = np.array(moves) + rng.normal(0, 1.5, (frames, 2, 1)) * [0, 0, 1]
+
+    def shaken(images: np.ndarray, flags: int) -> np.ndarray:
+        style = {"dsize": (cols, rows), "flags": flags, "borderMode": cv2.BORDER_REFLECT}
+        return np.array([cv2.warpAffine(x, m, **style) for x, m in zip(images, moves, strict=True)])
+
+    yield "shake", shaken(video, cv2.INTER_LINEAR), shaken(truth, cv2.INTER_NEAREST)
+    later = (np.arange(frames) >= train)[:, None, None, None]
+    drops = [cv2.blur(np.float32(rng.random((rows, cols)) < 0.006), (1, 7)) for _ in video]
+    rain = np.minimum(3.5 * np.array(drops), 1)[..., None] * np.where(later, 1, 0.4)
+    yield "rain", eight_bit((0.6 * video + 50) * (1 - rain) + 240 * rain), truth
+    gain = np.array([0.65, 1.4, 1])[np.arange(frames) // 40 % 3, None, None, None]
+    yield "exposure", eight_bit(video * np.where(later, gain, 1)), truth
+
+
+def events(args: argparse.Namespace) -> pd.DataFrame:
+    rows, sheet = {}, []
+    for path in sorted(args.folder.glob("*.mp4")):
+        video, known = ldt.read_video(path, color=True).values, np.load(path.with_suffix(".npz"))
+        train, cases = int(known["train"]), [("as filmed", video, known["truth"])]
+        if args.harder:
+            cases += harder(video, known["truth"], train)
+        for kind, clip, truth in cases:
+            found = found_by_all(fitted(clip[:train], args), clip)
+            rows[kind, path.stem] = f_measures(found, truth[train:])
+            print(kind, path.stem, rows[kind, path.stem], file=sys.stderr, flush=True)
+            busy = np.flatnonzero((truth[train:] == 1).any(axis=(1, 2)))
+            shown = busy[np.linspace(0, len(busy) - 1, 7)[1:-1].astype(int)]
+            sheet.append(np.hstack([marked(clip[train + t], found["ours"][t]) for t in shown]))
+    if args.sheet:
+        width = min(strip.shape[1] for strip in sheet)
+        Image.fromarray(np.vstack([strip[:, :width] for strip in sheet])).save(args.sheet)
+    table = pd.DataFrame(rows).T
+    means = table.groupby(level=0).mean().assign(clip="mean").set_index("clip", append=True)
+    return pd.concat([table, means]).sort_index(level=0, sort_remaining=False)
+
+
+def crossed(video: np.ndarray, other: np.ndarray, train: int) -> tuple[np.ndarray, np.ndarray]:
+    """The centre of `other` crosses at a pixel a frame, with the mean and sd of what it hides."""
+    video, truth = video.copy(), np.zeros(video.shape, bool)
+    frames, (rows, cols) = len(video) - train, video.shape[1:]
+    top, left = (rows - SIDE) // 2, (cols - SIDE - frames) // 2
+    for t in range(frames):
+        truth[train + t, top : top + SIDE, left + t : left + t + SIDE] = True
+    row, col = (np.array(other.shape[1:]) - SIDE) // 2
+    patch = other[np.arange(frames) % len(other), row : row + SIDE, col : col + SIDE].ravel()
+    hidden = video[truth]
+    video[truth] = eight_bit(hidden.mean() + hidden.std() * (patch - patch.mean()) / patch.std())
+    return video, truth[train:]
+
+
+def textures(args: argparse.Namespace) -> pd.DataFrame:
+    """F-measures for the patch, and the percentage flagged with nothing added."""
+    paths, rows = sorted(args.folder.glob("*.npz")), {}
+    for path, following in zip(paths, paths[1:] + paths[:1], strict=True):
+        video = np.load(path)["video"]
+        fit = fitted(video[: len(video) // 2], args)
+        clip, truth = crossed(video, np.load(following)["video"], len(fit.video))
+        row = f_measures(found_by_all(fit, clip), truth)
+        row |= {f"{name} %": 100 * x.mean() for name, x in found_by_all(fit, video).items()}
+        surprise = fit.monitor(video[len(fit.video) :], progressbar=False)["surprise"].values
+        rows[path.stem] = row | {f"% at {p:g}": 100 * np.mean(surprise > -np.log(p)) for p in RATES}
+        print(path.stem, row, file=sys.stderr, flush=True)
+    table = pd.DataFrame(rows).T
+    return pd.concat([table, table.mean().to_frame("mean").T])
+
+
+def walked_rings(shape: tuple[int, int], frames: int) -> tuple[Any, np.ndarray]:
+    """A fit of rings in colour, and later frames that an intruder crosses."""
+    scene = ldt.datasets.rings(3, shape=shape, frames=30 + frames, random_seed=0)
+    video = eight_bit(scene["video"].values[..., None] * [0.7, 0.9, 1])
+    with warnings.catch_warnings(action="ignore"):
+        options = {"init": scene["labels"], "max_iter": 0, "draws": 2, "state_dim": 2}
+        fit = ldt.fit(video[:30], 3, random_seed=0, progressbar=False, **options)
+    side = shape[0] // 5
+    for t, frame in enumerate(video[30:]):
+        frame[side : 2 * side, 2 * t : 2 * t + side] = 240, 60, 40
+    return fit, video[30:]
+
+
+def speed(args: argparse.Namespace) -> pd.DataFrame:
+    """CPU time on one thread, at 240×320 in colour."""
+    fit, video = walked_rings((240, 320), 150)
+    began = time.process_time()
+    runs = {"ours": fit.monitor_stream(video)}
+    print(f"Learning the scene took {time.process_time() - began:.1f} s.")
+    runs |= {name: map(create().apply, video) for name, create in SUBTRACTORS.items()}
+    rows = {}
+    for name, run in runs.items():
+        began = time.process_time()
+        rows[name] = sum(1 for _ in run) / (time.process_time() - began)
+    return pd.Series(rows).to_frame("frames a second")
+
+
+def memory(args: argparse.Namespace) -> pd.DataFrame:
+    """The command's peak resident memory."""
+    fit, video = walked_rings((48, 64), 100)
+    code = "import sys; from ldt_ppl.cli import main; sys.exit(main())"
+    rows = {}
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(saved := Path(folder, "fit.nc"))
+        write_frames((video[t % 100] for t in range(20_000)), clip := Path(folder, "long.mp4"))
+        for frames in (2_000, 20_000):
+            words = ["monitor", saved, clip, "--frames", f":{frames}", "--out", folder, "--force"]
+            with subprocess.Popen([sys.executable, "-c", code, *map(str, words)]) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            rows[frames] = np.nan if status else usage.ru_maxrss / 1024
+    return pd.Series(rows).rename_axis("frames").to_frame("peak MiB")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (events, textures, speed, memory)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("folder", nargs="?", type=Path, metavar="DIR")
+    parser.add_argument("--layers", default="auto")
+    parser.add_argument("--model", default="local")
+    parser.add_argument("--harder", action="store_true", help="also add shake, rain and exposure")
+    parser.add_argument("--sheet", type=Path, help="save some overlays of each clip")
+    args = parser.parse_args()
+    if (args.folder is None) == (args.part in ("events", "textures")):
+        parser.error("events and textures take a folder, and the others none")
+    cv2.setNumThreads(1)
+    print(parts[args.part](args).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main()
