@@ -42,14 +42,15 @@ def fitted(video: np.ndarray, args: argparse.Namespace) -> Any:
         return ldt.fit(video, layers, model=args.model, random_seed=0, progressbar=False)
 
 
-def found_by_all(fit: Any, video: np.ndarray) -> dict[str, np.ndarray]:
-    """The foreground of the frames after those that were fitted."""
+def found_by_all(fit: Any, video: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The foreground of the frames after those that were fitted, and our surprise."""
     train = len(fit.video)
-    found = {"ours": fit.monitor(video[train:], progressbar=False)["foreground"].values}
+    watch = fit.monitor(video[train:], progressbar=False)
+    found = {"ours": watch["foreground"].values}
     for name, create in SUBTRACTORS.items():
         apply = create().apply
         found[name] = np.array([cv2.medianBlur(apply(f) // 255, 5) > 0 for f in video])[train:]
-    return found
+    return found, watch["surprise"].values
 
 
 def f_measures(found: dict[str, np.ndarray], truth: np.ndarray) -> dict[str, float]:
@@ -92,7 +93,7 @@ def events(args: argparse.Namespace) -> pd.DataFrame:
         if args.harder:
             cases += harder(video, known["truth"], train)
         for kind, clip, truth in cases:
-            found = found_by_all(fitted(clip[:train], args), clip)
+            found, _ = found_by_all(fitted(clip[:train], args), clip)
             rows[kind, path.stem] = f_measures(found, truth[train:])
             print(kind, path.stem, rows[kind, path.stem], file=sys.stderr, flush=True)
             busy = np.flatnonzero((truth[train:] == 1).any(axis=(1, 2)))
@@ -127,9 +128,9 @@ def textures(args: argparse.Namespace) -> pd.DataFrame:
         video = np.load(path)["video"]
         fit = fitted(video[: len(video) // 2], args)
         clip, truth = crossed(video, np.load(following)["video"], len(fit.video))
-        row = f_measures(found_by_all(fit, clip), truth)
-        row |= {f"{name} %": 100 * x.mean() for name, x in found_by_all(fit, video).items()}
-        surprise = fit.monitor(video[len(fit.video) :], progressbar=False)["surprise"].values
+        row = f_measures(found_by_all(fit, clip)[0], truth)
+        found, surprise = found_by_all(fit, video)
+        row |= {f"{name} %": 100 * x.mean() for name, x in found.items()}
         rows[path.stem] = row | {f"% at {p:g}": 100 * np.mean(surprise > -np.log(p)) for p in RATES}
         print(path.stem, row, file=sys.stderr, flush=True)
     table = pd.DataFrame(rows).T

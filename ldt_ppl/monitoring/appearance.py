@@ -5,6 +5,7 @@ The background is a Student t about the usual picture, or the same in shadow. An
 colour, and more likely one that the foreground has lately had.
 """
 
+from functools import reduce
 from math import lgamma, log, pi, sqrt
 
 import numpy as np
@@ -64,7 +65,7 @@ class Appearance:
         volume = channels * log(widening * sqrt(DOF * pi)) + lgamma(DOF / 2) - lgamma(-power)
 
         bins = np.clip((frame - LOWEST) / WIDTH, 0, BINS - 1).astype(np.int32)
-        self._bins = sum(bins[c] * BINS ** (channels - 1 - c) for c in range(channels))
+        self._bins = reduce(lambda index, channel: index * BINS + channel, bins)
         recent = self._recent + 200 * self._any_colour
         shares = (1 - RECENT) * self._any_colour + RECENT * recent / recent.sum()
         intruder = np.log(shares / WIDTH**channels).astype(np.float32)

@@ -50,5 +50,5 @@ def total_variation(f: np.ndarray, down: np.ndarray, right: np.ndarray, steps: i
                 new = keep * (u[i, j] + tau * (f[i, j] + inflow))
                 ahead[i, j] = new + theta * (new - u[i, j])
                 u[i, j] = new
-        size *= theta
+        size /= np.sqrt(1 + size)
     return u

@@ -62,9 +62,9 @@ class Watcher:
         described = [
             (self._texture.describe(s.grey, s.change), self._counted(s)) for s in sightings
         ]
-        usable = [np.where(counted, e, np.nan) for e, counted in described if e is not None]
-        usual = middle(np.array(usable))
-        motion = Motion(np.where(np.isnan(usual), described[-1][0], usual))
+        every, counts = map(np.array, zip(*described[OPENING:], strict=True))
+        usual = middle(np.where(counts[:, None], every, np.nan))
+        motion = Motion(np.where(np.isnan(usual), every[-1], usual))
         for errors, counted in described[-20:]:
             motion.add(errors, counted, counted)
         motion.restart()
