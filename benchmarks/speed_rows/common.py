@@ -1,8 +1,15 @@
 """Timing, the standard video and the format of a row."""
 
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +17,8 @@ import ldt_ppl as ldt
 from ldt_ppl.errors import ConvergenceWarning
 
 warnings.simplefilter("ignore", ConvergenceWarning)
+
+HERE = Path(ldt.__file__).parents[1]
 
 
 def side_by_side(*jobs: Callable[[], object], rounds: int = 15, each: int = 1) -> list[float]:
@@ -28,6 +37,34 @@ def standard_video(shape: tuple[int, int] = (110, 160), frames: int = 60) -> np.
     return ldt.datasets.rings(3, shape=shape, frames=frames, random_seed=0)["video"].values
 
 
+def larger_video(clip: Path | None, color: bool = False) -> np.ndarray:
+    """120 frames of `clip`, at most 256 wide, or else generated ones of 145×256."""
+    if clip:
+        return ldt.read_video(clip, frames=slice(120), max_side=256, color=color).values
+    channels = [
+        ldt.datasets.rings(2, shape=(145, 256), frames=120, random_seed=seed)["video"].values
+        for seed in range(3 if color else 1)
+    ]
+    return np.stack(channels, axis=-1) if color else channels[0]
+
+
+def size_of(video: np.ndarray) -> str:
+    return "×".join(map(str, (*video.shape[1:3], len(video))))
+
+
+def in_new_process(code: str, video: np.ndarray, checkout: Path = HERE, **env: str) -> Any:
+    """The `result` of `code`, which is given `video` and the `ldt` of a checkout."""
+    script = (
+        "import json, time, numpy as np, ldt_ppl as ldt; video = np.load('video.npy')\n"
+        f"{code}\nprint(json.dumps(result))"
+    )
+    env = os.environ | env | {"PYTHONPATH": str(checkout.resolve()), "PYTHONWARNINGS": "ignore"}
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "video.npy"), video)
+        output = subprocess.check_output([sys.executable, "-c", script], cwd=folder, env=env)
+    return json.loads(output.splitlines()[-1])
+
+
 def floor() -> Callable[[], object]:
     """The one product (N×T)(T×Kn) that a sweep of the standard video cannot do without."""
     rng = np.random.default_rng(0)
@@ -44,6 +81,10 @@ def seconds(value: float) -> str:
     return f"{value * scale:.3g} {unit}"
 
 
+def megabytes(value: float) -> str:
+    return f"{value / 1e6:,.0f} MB"
+
+
 def row(work: str, ours: str, baseline: str, ratio: str, target: str, met: bool) -> str:
     return f"| {work} | {ours} | {baseline} | {ratio} | {target} | {'yes' if met else '**no**'} |"
 
@@ -52,12 +93,14 @@ def at_most(
     work: str, ours: float, name: str, base: float, limit: float, show: Callable = seconds
 ) -> str:
     ratio = ours / base
-    shown = f"{ratio:,.{int(ratio < 100)}f}×"
-    return row(work, show(ours), f"{name}: {show(base)}", shown, f"≤ {limit:,}×", ratio <= limit)
+    shown = f"{ratio:,.{(ratio < 100) + (ratio < 3)}f}×"
+    return row(
+        work, show(ours), f"{name}: {show(base)}", shown, f"≤ {round(limit, 2):,}×", ratio <= limit
+    )
 
 
 def faster(work: str, ours: float, name: str, base: float, limit: float) -> str:
-    shown = f"{base / ours:.1f}× faster"
+    shown = f"{base / ours:.{1 + (base / ours < 3)}f}× faster"
     return row(
         work, seconds(ours), f"{name}: {seconds(base)}", shown, f"≥ {limit}×", base / ours >= limit
     )

@@ -50,22 +50,53 @@ def plain_log_likelihood(fitted: ldt.Fit, point: dict) -> float:
 
 
 def sweeps() -> Iterator[str]:
-    for model, name, limit in (("ldt", "LDT", 3), ("hierarchical", "hierarchical", 5)):
-        fitted = ldt.fit(standard_video(), 3, model=model, state_dim=10, random_seed=0)
+    for model, limit in (("ldt", 1.8), ("hierarchical", 3), ("local", 6)):
+        fitted = ldt.fit(standard_video(), 3, model=model, state_dim=10, max_iter=8, random_seed=0)
         sweep = our_sweeper(fitted.to_pymc(), fitted)
         point, stats = sweep()
-        np.testing.assert_allclose(
-            stats["data_log_likelihood"], plain_log_likelihood(fitted, point)
-        )
+        if model != "local":
+            np.testing.assert_allclose(
+                stats["data_log_likelihood"], plain_log_likelihood(fitted, point)
+            )
         ours, base = side_by_side(sweep, floor(), each=20)
-        yield at_most(f"One {name} sweep", ours, "the floor", base, limit)
+        yield at_most(f"One {model.replace('ldt', 'LDT')} sweep", ours, "the floor", base, limit)
+        if model == "ldt":
+            yield _under_pymc(fitted)
+
+
+def _under_pymc(fitted: ldt.Fit, draws: int = 300) -> str:
+    graph, product, times = fitted.to_pymc(), floor(), []
+    start = {"labels": fitted.labels.values, "states": fitted.states.values}
+    options = {"chains": 1, "random_seed": 0, "quiet": True, "compute_convergence_checks": False}
+    for _ in range(3):
+        run = pm.sample(draws, tune=0, model=graph, initvals=start, **options)
+        (base,) = side_by_side(product, rounds=5, each=20)
+        times.append((run.posterior.attrs["sampling_time"] / draws, base))
+    ours, base = np.median(times, axis=0)
+    return at_most("An LDT sweep under `pm.sample`, with its trace", ours, "the floor", base, 2.5)
+
+
+def _fitter(video: np.ndarray, **options: str) -> Callable[[], ldt.Fit]:
+    return lambda: ldt.fit(video, 3, random_seed=0, progressbar=False, **options)
+
+
+def _in_floors(work: str, job: Callable[[], object], limit: int, rounds: int) -> str:
+    product = floor()
+    ours, base = side_by_side(job, lambda: [product() for _ in range(200)], rounds=rounds)
+    return at_most(work, ours, "the floor", base / 200, limit)
 
 
 def fit() -> Iterator[str]:
-    video, product = standard_video(), floor()
-    ours, base = side_by_side(
-        lambda: ldt.fit(video, 3, random_seed=0, progressbar=False),
-        lambda: [product() for _ in range(200)],
-        rounds=3,
-    )
-    yield at_most("Default `fit`, warm", ours, "the floor", base / 200, 1200)
+    yield _in_floors("Default `fit`, warm", _fitter(standard_video()), 500, 3)
+
+
+def local() -> Iterator[str]:
+    job = _fitter(standard_video(), model="local")
+    yield _in_floors("The same with the local model", job, 900, 1)
+
+
+def gaps() -> Iterator[str]:
+    video = standard_video().astype(np.float32)
+    holed = np.where(np.random.default_rng(0).random(video.shape) < 0.2, np.nan, video)
+    ours, base = side_by_side(_fitter(holed), _fitter(video), rounds=2)
+    yield at_most("Default `fit` with 20% of values missing", ours, "complete", base, 3)

@@ -1,62 +1,94 @@
-"""How whole fits scale, how much memory they take, and how soon the command line answers."""
+"""Whole jobs: on two threads, on larger videos, and from the command line."""
 
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 import ldt_ppl as ldt
-from speed_rows.common import at_most, row, seconds, side_by_side, standard_video
+from speed_rows.common import (
+    at_most,
+    faster,
+    in_new_process,
+    larger_video,
+    megabytes,
+    row,
+    seconds,
+    side_by_side,
+    size_of,
+    standard_video,
+)
 
 MAIN = "from ldt_ppl.cli import main; main()"
-
-
-def megabytes(value: float) -> str:
-    return f"{value / 1e6:,.0f} MB"
-
-
-def _costs(video: np.ndarray) -> tuple[float, float, float]:
-    """Seconds for the start and for an EM iteration, and the peak bytes that a fit allocates."""
-
-    def timed(iterations: int, **options: object) -> tuple[float, ldt.Fit]:
+FPS = 25
+TWO_THREADS = """
+import os
+from threadpoolctl import threadpool_limits
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, range(os.cpu_count()))
+ldt.fit(video[:30, :48, :48], 2, max_iter=1, draws=1)
+times, fits = [], []
+for count in (2, 1, 1, 2):
+    with threadpool_limits(count, "blas"):
         began = time.perf_counter()
-        found = ldt.fit(video, 3, max_iter=iterations, tol=0, random_seed=0, draws=1, **options)
-        return time.perf_counter() - began - found.idata.posterior.attrs["sampling_time"], found
+        fits.append(ldt.fit(video, 2, random_seed=0))
+        times.append(time.perf_counter() - began)
+    assert all(getattr(fits[-1], x).equals(getattr(fits[0], x)) for x in ("label_probs", "states"))
+result = min(times[0], times[3]), min(times[1:3])
+"""
 
-    start, found = min((timed(0) for _ in range(2)), key=lambda pair: pair[0])
-    short, long = (min(timed(n, init=found)[0] for _ in range(2)) for n in (0, 20))
+
+def threads(clip: Path | None) -> Iterator[str]:
+    video = larger_video(clip)
+    two, one = in_new_process(TWO_THREADS, video, OPENBLAS_NUM_THREADS="2")
+    yield faster(f"Default `fit` of {size_of(video)} on two threads", two, "one thread", one, 1.6)
+
+
+def synthesis(clip: Path | None) -> Iterator[str]:
+    video = larger_video(clip, color=True)
+    halves = (np.indices(video.shape[1:3])[0] >= video.shape[1] // 2).astype(int)
+    fitted = ldt.fit(video, 2, model="local", init=halves, max_iter=1, draws=1, random_seed=0)
+    (ours,) = side_by_side(lambda: fitted.synthesize(10 * FPS, random_seed=0), rounds=1)
+    work = "`synthesize` with the local model, {}×{} in colour".format(*video.shape[1:])
+    yield faster(work, ours, f"playing its {10 * FPS} frames", 10, 1)
+
+
+def _cost[R](job: Callable[[int], R]) -> tuple[float, float, R]:
+    """The seconds of `job(6)`, and the peak bytes that `job(1)` allocates, which warms it too."""
     tracemalloc.start()
-    ldt.fit(video, 3, random_seed=0)
+    job(1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return start, (long - short) / 20, peak
+    began = time.perf_counter()
+    found = job(6)
+    return time.perf_counter() - began, peak, found
+
+
+def _costs(video: np.ndarray) -> dict[str, tuple]:
+    """The numbers of iterations and draws are fixed, so that only the size differs."""
+    quiet = {"random_seed": 0, "progressbar": False}
+    chains = {"chains": 1, "cores": 1, "quiet": True, "compute_convergence_checks": False}
+    *costs, fitted = _cost(lambda n: ldt.fit(video, 3, max_iter=n, tol=0, draws=n, **quiet))
+    return {
+        "fit": tuple(costs),
+        "sample": _cost(lambda n: fitted.sample(2 * n, tune=n, **chains, **quiet))[:2],
+        "monitor": _cost(lambda _: ldt.monitor(fitted, video, progressbar=False))[:2],
+    }
 
 
 def scaling() -> Iterator[str]:
+    _costs(standard_video((48, 48), 60))
     base = _costs(standard_video())
-    larger = {"pixels": standard_video(shape=(352, 500)), "frames": standard_video(frames=600)}
-    for name, video in larger.items():
-        parts = ("the start", "an EM iteration", "memory")
-        for part, ours, small in zip(parts, _costs(video), base, strict=True):
-            show = megabytes if part == "memory" else seconds
-            yield at_most(f"Ten times the {name}: {part}", ours, "standard", small, 13, show)
-
-
-def memory() -> Iterator[str]:
-    code = (
-        "import sys, numpy, ldt_ppl; ldt_ppl.fit(numpy.load(sys.argv[1]), 3, random_seed=0)\n"
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(path := Path(folder, "video.npy"), video := standard_video((720, 1280), 100))
-        peak = 1024 * int(subprocess.check_output([sys.executable, "-c", code, path]))
-    work = "Default `fit` of 720×1280×100: the process's peak memory"
-    yield at_most(work, peak, "the video in float64", 8 * video.size, 5, megabytes)
+    for name, size in {"pixels": {"shape": (352, 500)}, "frames": {"frames": 600}}.items():
+        for job, (took, peak) in _costs(standard_video(**size)).items():
+            work = f"Ten times the {name}: `{job}`"
+            yield at_most(f"{work}, time", took, "standard", base[job][0], 13)
+            yield at_most(f"{work}, memory", peak, "standard", base[job][1], 13, megabytes)
 
 
 def commands() -> Iterator[str]:
@@ -75,7 +107,7 @@ def commands() -> Iterator[str]:
             "`ldt-ppl demo`, second run": ["demo", "--force"],
         }
         jobs = [lambda words=words: python("-c", MAIN, *words) for words in lines.values()]
-        *times, base = side_by_side(*jobs, lambda: python("-c", "import pymc"), rounds=3)
+        *times, base = side_by_side(*jobs, lambda: python("-c", "import pymc"), rounds=2)
         baseline = f"`import pymc`: {seconds(base)}"
         for (name, words), ours in zip(lines.items(), times, strict=True):
             output = python("-X", "importtime", "-c", MAIN, *words)

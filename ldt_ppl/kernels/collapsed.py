@@ -81,17 +81,15 @@ def _squared_norms(u: np.ndarray, out: np.ndarray) -> None:
         out[m] = sum_of(total)
 
 
-def by_layer(
-    vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray, out: np.ndarray | None = None
-) -> np.ndarray:
+def _or_identity(matrices: np.ndarray) -> np.ndarray:
+    """For `multiply_each`, so that layer -1 copies a row."""
+    return lanes.widened(np.concatenate([matrices, np.eye(matrices.shape[1])[None]]))
+
+
+def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each row by its layer's matrix; -1 copies it."""
-    result, vectors = np.empty(vectors.shape) if out is None else out, np.ascontiguousarray(vectors)
-    wide = lanes.widened(np.concatenate([matrices, np.eye(vectors.shape[1])[None]]))
-
-    def block(rows: slice) -> None:
-        multiply_each(vectors[rows], layers[rows], wide, result[rows])
-
-    for_blocks(block, len(vectors), 4 * BLOCK)
+    result = np.empty(vectors.shape)
+    multiply_each(np.ascontiguousarray(vectors), layers, _or_identity(matrices), result)
     return result
 
 
@@ -127,7 +125,7 @@ class Collapsed:
         rows = len(series.count)
         self.roots, log_det = whitening(paths, r, series.present)
         whitened = lanes.widened(paths.mean @ self.roots.mT)
-        self.u = np.empty((k, rows, n))
+        self.u, self._wide_roots = np.empty((k, rows, n)), _or_identity(self.roots)
         self.own = self._own_grams() if n and len(series.gappy) else []
         count = series.per_pixel(series.count)
         self.shape, self.rate = (dof + count) / 2, np.empty((k, len(count)))  # of s
@@ -177,7 +175,7 @@ class Collapsed:
             places = self._gappy(part) - part.start
             places = places[layers[places] == j]
             grams.solve(places + part.start, u[:, None], places, BACKWARD)
-        by_layer(u, layers, self.roots, out)
+        multiply_each(u, layers, self._wide_roots, out)
 
     def mean_loadings(self, j: int) -> np.ndarray:
         """(M, n): the posterior mean of c for a pixel in layer j."""

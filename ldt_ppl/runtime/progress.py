@@ -6,9 +6,12 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ldt_ppl.runtime.compiling import watching
 from ldt_ppl.runtime.hooks import holding_interrupts
 
 type Report = Callable[[str, int, int | None], None]  # what is being done, steps done, steps in all
+
+COMPILING = "compiling, which only the first run does"
 
 
 @contextmanager
@@ -18,9 +21,15 @@ def reporting(shown: bool) -> Iterator[Report]:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     hidden = not (shown and (console.is_terminal or console.is_jupyter))
-    bar = Progress(*columns, console=console, transient=True, disable=hidden)
-    with holding_interrupts() as release, bar as progress:
-        task = progress.add_task("", total=None)
+    bar = Progress(
+        *columns, TextColumn("{task.fields[note]}"), console=console, transient=True, disable=hidden
+    )
+    task = bar.add_task("", total=None, note="")
+
+    def note(compiling: bool) -> None:
+        bar.update(task, note=COMPILING * compiling, refresh=compiling)
+
+    with holding_interrupts() as release, bar as progress, watching(note):
 
         def report(stage: str, done: int, total: int | None) -> None:
             release()
