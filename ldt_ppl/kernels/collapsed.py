@@ -7,8 +7,8 @@ u = WXᵀy. By Woodbury's identity its quadratic form is δ = (|y|² - |u|²)/r,
 
     s | y ~ InverseGamma((ν + T)/2, (ν + δ)/2)          c | s, y ~ N(Wᵀu, s r WᵀW).
 
-A series with gaps has rows of X missing, so its own W is L⁻¹W, where LLᵀ = W(XᵀX + rI)Wᵀ over the
-frames that it sees.
+A series with gaps has rows of X missing, so its own W is L⁻¹W, where LLᵀ = I - Σ W xₜxₜᵀWᵀ over
+the frames that it misses.
 
 With E[X] and E[XᵀX] in place of X and XᵀX, the same formulas give the variational factors.
 """
@@ -149,9 +149,8 @@ class Collapsed:
         for_blocks(block, len(count), BLOCK // series.channels)
 
     def _own_grams(self) -> list[OwnGrams]:
-        second, roots = self.paths.in_basis(self.roots).second, self.roots
-        priors = self.noise_var[:, None, None] * roots @ roots.mT
-        return [OwnGrams(self.series.seen, *own) for own in zip(second, priors, strict=True)]
+        second = self.paths.in_basis(self.roots).second * self.series.present[:, None, None]
+        return [OwnGrams(self.series.seen, own) for own in second]
 
     def _gappy(self, part: slice) -> np.ndarray:
         return self.series.gappy[

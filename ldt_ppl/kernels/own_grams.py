@@ -1,13 +1,11 @@
-"""Series with gaps, each of which has a Gram matrix of its own: a sum over the frames that it sees.
-
-`LANES` series go through the sum, its Cholesky factor and the solutions at once.
-"""
+"""Series with gaps, each of which has a Gram matrix of its own: the complete one, less the frames
+that it misses. `LANES` series go through the Cholesky factor and the solutions at once."""
 
 import numpy as np
 
 from ldt_ppl.kernels import lanes
-from ldt_ppl.kernels.lanes import LANES, load, store
-from ldt_ppl.kernels.products import CHUNK, add_products, multiply
+from ldt_ppl.kernels.lanes import LANES, load, store, write
+from ldt_ppl.kernels.products import CHUNK, add_products
 from ldt_ppl.runtime.compiling import kernel
 
 TINY = 1e-15  # only rounding can take a pivot lower
@@ -51,6 +49,29 @@ def _substitute(packed: np.ndarray, x: np.ndarray, forward: bool, backward: bool
 
 
 @kernel()
+def _remainder(
+    terms: np.ndarray, frames: np.ndarray, count: int, sums: np.ndarray, packed: np.ndarray, i: int
+) -> None:
+    """Lane i of `packed` becomes the last row of `terms`, less `count` others."""
+    groups = len(sums) // LANES
+    for g in range(0, groups, 4):
+        g1, g2, g3 = min(g + 1, groups - 1), min(g + 2, groups - 1), min(g + 3, groups - 1)
+        row = (len(terms) - 1) * groups
+        s0, s1 = load(terms, (row + g,)), load(terms, (row + g1,))
+        s2, s3 = load(terms, (row + g2,)), load(terms, (row + g3,))
+        for f in range(count):
+            row = frames[f] * groups
+            s0, s1 = s0 - load(terms, (row + g,)), s1 - load(terms, (row + g1,))
+            s2, s3 = s2 - load(terms, (row + g2,)), s3 - load(terms, (row + g3,))
+        write(sums, g * LANES, LANES, s0)
+        write(sums, g1 * LANES, LANES, s1)
+        write(sums, g2 * LANES, LANES, s2)
+        write(sums, g3 * LANES, LANES, s3)
+    for p in range(len(packed)):
+        packed[p, np.uintp(i)] = sums[p]
+
+
+@kernel()
 def _solve(
     seen: np.ndarray,
     rows: np.ndarray,
@@ -58,17 +79,18 @@ def _solve(
     vectors: np.ndarray,
     places: np.ndarray,
     passes: tuple[bool, bool],
-    room: tuple[np.ndarray, np.ndarray, np.ndarray],
+    room: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     log_dets: np.ndarray,
 ) -> None:
-    (present, packed, x), n = room, vectors.shape[2]
+    (frames, sums, packed, x), n = room, vectors.shape[2]
     for start in range(0, len(rows), LANES):
         count = min(LANES, len(rows) - start)
-        for i in range(count):
-            m = np.uintp(rows[start + i])
+        for i in range(LANES):  # spare lanes repeat the last series
+            m, missed = np.uintp(rows[start + min(i, count - 1)]), 0
             for t in range(seen.shape[1]):
-                present[t, i] = seen[m, t]
-        multiply(terms, present, packed)
+                frames[np.uintp(missed)] = t
+                missed += not seen[m, t]
+            _remainder(terms, frames, missed, sums, packed, i)
         _factor(packed, n)
         for i in range(count):
             product = 1.0
@@ -88,12 +110,13 @@ def _solve(
 
 
 class OwnGrams:
-    """B = base + Σ second[t] over the frames in which a series is `seen`, for (T, n, n) `second`
-    scaled so that B is at most I. With B = LLᵀ, `solve` applies L⁻¹, L⁻ᵀ or both."""
+    """B = I - Σ second[t] over the frames in which a series is not `seen`, for (T, n, n) `second`.
+    With B = LLᵀ, `solve` applies L⁻¹, L⁻ᵀ or both."""
 
-    def __init__(self, seen: np.ndarray, second: np.ndarray, base: np.ndarray) -> None:
-        self.seen, self.n = np.require(seen, bool, ["C", "W"]), len(base)
-        self.terms = np.concatenate([second, base[None]])[:, *np.tril_indices(self.n)].T.copy()
+    def __init__(self, seen: np.ndarray, second: np.ndarray) -> None:
+        self.seen, self.n = np.require(seen, bool, ["C", "W"]), second.shape[-1]
+        terms = np.concatenate([second, np.eye(self.n)[None]])
+        self.terms = lanes.widened(terms[:, np.tri(self.n, dtype=bool)])
 
     def solve(
         self,
@@ -103,9 +126,9 @@ class OwnGrams:
         passes: tuple[bool, bool] = BOTH,
     ) -> np.ndarray:
         """Overwrite `vectors[places]`, which is (rows, any, n), and return each log|B|."""
-        log_dets = np.zeros(len(rows))
-        room = tuple(lanes.zeros(size) for size in (*self.terms.shape[::-1], self.n))
-        room[0][:] = 1.0  # the base always counts
+        (frames, width), n, log_dets = self.terms.shape, self.n, np.zeros(len(rows))
+        matrices = lanes.wide(width), lanes.zeros(n * (n + 1) // 2), lanes.zeros(n)
+        room = np.empty(frames, np.intp), *matrices
         _solve(self.seen, rows, self.terms, vectors, places, passes, room, log_dets)
         return log_dets
 

@@ -7,84 +7,87 @@ begin, and then the number of frames. `terms` are (layer, channel, offset).
 
 import numpy as np
 
-from ldt_ppl.kernels.lanes import LANES, load, read, widened, write, zero
+from ldt_ppl.kernels.lanes import LANES, load, read, wide, write, zero
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.grid import OPENING, STENCIL
 
 COLUMNS = 500  # values whose regressors are gathered at once: they stay in the cache
 BLOCK = 30_000  # values in one thread's turn
+BAND = 12  # rows that are filtered at once
+REACH = int(np.abs(STENCIL[:, 1:]).max())  # pixels
 LAG_STARTS = np.searchsorted(STENCIL[:, 0], np.arange(OPENING + 2))  # offsets are in order of lag
 
 
 @kernel()
-def _by_lag(u: np.ndarray, places: np.ndarray, terms: np.ndarray, sums: np.ndarray) -> None:
-    """(lag, time): Σ term · u over the offsets of each lag, not yet shifted. Two runs of lanes go
-    at once, to hide the latency of an addition, and the last run overlaps the one before."""
-    frames = sums.shape[1]
-    for t in range(0, frames, 2 * LANES):
-        t0, t1 = min(t, frames - LANES), min(t + LANES, frames - LANES)
+def _by_lag(
+    band: np.ndarray, own: int, steps: np.ndarray, terms: np.ndarray, which: int, sums: np.ndarray
+) -> None:
+    """(lag, time): Σ term · u over the offsets of each lag, not yet shifted, for the series at
+    `own`. Two runs of lanes go at once, to hide the latency of an addition."""
+    width = sums.shape[1]
+    for t in range(0, width, 2 * LANES):
+        then = min(t + LANES, width - LANES)
         for lag in range(OPENING + 1):
             first = second = zero()
             for k in range(LAG_STARTS[lag], LAG_STARTS[lag + 1]):
-                term, place = load(terms, (k,)), places[np.uintp(k)]
-                first += term * read(u, place + t0, LANES)
-                second += term * read(u, place + t1, LANES)
-            write(sums, lag * frames + t0, LANES, first)
-            write(sums, lag * frames + t1, LANES, second)
+                term, place = load(terms, (which, k)), own + steps[np.uintp(k)]
+                first += term * read(band, place + t, LANES)
+                second += term * read(band, place + then, LANES)
+            write(sums, lag * width + t, LANES, first)
+            write(sums, lag * width + then, LANES, second)
 
 
 @kernel()
 def _filter(
-    u: np.ndarray,
+    band: np.ndarray,
+    steps: np.ndarray,
     terms: np.ndarray,
     edges: np.ndarray,
     layers: np.ndarray,
-    first: int,
+    sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`u` has at least `LANES` frames."""
-    rows, cols, channels, frames = u.shape
-    places, inside = np.empty(len(STENCIL), np.intp), np.empty(len(STENCIL))
-    own, sums = np.empty(len(STENCIL)), np.empty((OPENING + 1, frames))
-    for i in range(layers.shape[1]):
-        row, col = divmod(first + i, cols)
-        for d in range(channels):
-            for k in range(len(STENCIL)):
-                r, c = row + STENCIL[k, 1], col + STENCIL[k, 2]
-                there = (r >= 0) & (r < rows) & (c >= 0) & (c < cols)
-                inside[k], places[k] = there, ((r * cols + c) * channels + d) * frames * there
-            for slot in range(len(layers)):
-                j = layers[slot, i]
-                if j < 0:
-                    continue
-                for k in range(len(STENCIL)):
-                    own[k] = inside[k] * terms[j, d, k]
-                _by_lag(u, places, own, sums)
-                error, value = out[slot, first + i, d], u[row, col, d]
+    """`band` is some rows of the video within a margin, and `steps` lead from one of its series to
+    the regressors. `terms` are (layer × channel, offset)."""
+    (channels, width), frames = band.shape[2:], edges[-1]
+    for row in range(len(layers)):
+        for col in range(layers.shape[1]):
+            for d in range(channels if layers[row, col] >= 0 else 0):
+                own = (((row + REACH) * band.shape[1] + col + REACH) * channels + d) * width
+                to = ((row * layers.shape[1] + col) * channels + d) * frames
+                _by_lag(band, own, steps, terms, layers[row, col] * channels + d, sums)
                 for clip in range(len(edges) - 1):
-                    start, stop = edges[clip], edges[clip + 1]
-                    for t in range(start, min(start + OPENING, stop)):
-                        error[t] = value[t] - sums[0, t] - (sums[1, start] if t > start else 0.0)
-                    for t in range(start + OPENING, stop, LANES):
-                        count = stop - t
-                        total = read(value, t, count) - read(sums, t, count)
-                        total -= read(sums, frames + t - 1, count)
-                        write(error, t, count, total - read(sums, 2 * frames + t - 2, count))
+                    t, stop = edges[clip], edges[clip + 1]
+                    while t < stop:
+                        age = min(t - edges[clip], OPENING)
+                        count = 1 if age < OPENING else min(stop - t, LANES)
+                        error = read(band, own + t, count)
+                        for lag in range(age + 1):
+                            error -= read(sums, lag * width + t - lag, count)
+                        write(out, to + t, count, error)
+                        t += count
 
 
 def filtered(u: np.ndarray, terms: np.ndarray, edges: np.ndarray, layers: np.ndarray) -> np.ndarray:
     """(J, pixel, channel, time): what the terms leave unexplained, for each of (J, pixel) int8
     `layers`. A pixel in layer -1 gets zeros."""
-    out = np.zeros((*layers.shape, *u.shape[2:]))
-    terms = np.array(terms, float, order="C")
-    u = widened(u) if u.shape[-1] < LANES else np.require(u, float, ["C", "W"])
+    (cols, channels, frames), out = u.shape[1:], np.zeros((len(layers), *u.shape))
+    terms = np.array(terms, float, order="C").reshape(-1, len(STENCIL))
+    images = np.array(layers, order="C").reshape(out.shape[:3])
 
-    def block(pixels: slice) -> None:
-        _filter(u, terms, edges, layers[:, pixels].copy(), pixels.start, out)
+    def block(rows: slice) -> None:
+        """The margin of zeros spares the kernel every check of the border."""
+        top, first = rows.start - REACH, max(rows.start - REACH, 0)
+        band = wide(rows.stop + REACH - top, cols + 2 * REACH, channels, frames)
+        there = u[first : rows.stop + REACH]
+        band[first - top :][: len(there), REACH:-REACH, :, :frames] = there
+        steps, sums = STENCIL[:, 1:] @ band.strides[:2] // band.itemsize, wide(OPENING + 1, frames)
+        for image, errors in zip(images, out, strict=True):
+            _filter(band, steps, terms, edges, image[rows], sums, errors[rows])
 
-    for_blocks(block, layers.shape[1])
-    return out
+    for_blocks(block, len(u), BAND)
+    return out.reshape(*layers.shape, channels, frames)
 
 
 def every_layer(n_layers: int, n_pixels: int) -> np.ndarray:

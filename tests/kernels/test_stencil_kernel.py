@@ -1,0 +1,27 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_cases import assert_close, seeded
+
+from ldt_ppl.kernels import stencil
+from ldt_ppl.video.grid import STENCIL
+
+
+@seeded
+@given(
+    st.tuples(st.sampled_from([1, 4, 13, 26]), st.sampled_from([2, 6, 8]), st.integers(1, 3)),
+    st.lists(st.sampled_from([1, 2, 3, 13, 16, 35]), min_size=1, max_size=3),
+)
+def test_the_filter_subtracts_shifted_copies_of_each_clip(shape, lengths):
+    rng, edges = np.random.default_rng(0), np.cumsum([0, *lengths])
+    u, terms = rng.normal(size=(*shape, edges[-1])), rng.normal(size=(3, shape[2], len(STENCIL)))
+    layers = rng.integers(-1, 3, (2, *shape[:2])).astype(np.int8)
+    expected = []
+    for clip in np.split(u, edges[1:-1], axis=-1):
+        padded, errors = np.pad(clip, [(2, 2), (2, 2), (0, 0), (2, 0)]), np.stack([clip, clip])
+        for k, (lag, down, right) in enumerate(STENCIL):
+            shifted = np.roll(padded, (-down, -right, lag), (0, 1, 3))[2:-2, 2:-2, :, 2:]
+            errors -= terms[layers][..., k, None] * shifted
+        expected.append(errors * (layers >= 0)[..., None, None])
+    found = stencil.filtered(u, terms, edges, layers.reshape(2, -1))
+    assert_close(found, np.concatenate(expected, axis=-1).reshape(found.shape))
