@@ -8,22 +8,16 @@ from scipy.sparse import csr_array
 
 from ldt_ppl.diagnostics.motion import dynamics
 from ldt_ppl.result import Result, fitted_video
+from ldt_ppl.search.rivals import consensus, members
 from ldt_ppl.video.footage import clip_edges
 
-DOUBT = 0.05  # a pixel with less probability is not in a layer, and one with less doubt is
+DOUBT = 0.05  # the probability that is left out at each end of an interval
 SIZEABLE = 9  # fitted pixels
 
 
 def layers(result: Result) -> pd.DataFrame:
-    labels, probs, zoom = result.labels.values, result.label_probs.values, _zoom(result.video)
-    members = np.equal.outer(np.arange(result.n_layers), labels)
-    # Borders and rivals move many pixels together, so the doubts are added up, not averaged out.
-    sets = {
-        "area": members,
-        "area_low": members & (probs >= 1 - DOUBT),
-        "area_high": members | (probs > DOUBT),
-    }
-    columns = {name: pixels.sum(axis=(1, 2)) * zoom.prod() for name, pixels in sets.items()}
+    labels, pixel = result.labels.values, _zoom(result.video).prod()
+    columns = dict(zip(["area", "area_low", "area_high"], pixel * _areas(result), strict=True))
     columns["share"] = columns["area"] / columns["area"].sum()
     level, _, squares, counts = _sums(fitted_video(result).values, labels, result.n_layers)
     columns |= _by_channel("level", level)
@@ -34,6 +28,24 @@ def layers(result: Result) -> pd.DataFrame:
             columns[name] = np.where(empty, np.nan, motion[name])
     columns["time_unit"] = motion.attrs["time_unit"]
     return pd.DataFrame(columns).rename_axis("layer")
+
+
+def _areas(result: Result) -> np.ndarray:
+    """(3, layer): the number of pixels, and an interval. That spans the rivals' areas, and is
+    widened by every pixel that is in doubt though they agree, since a border moves as a whole."""
+    labels, probs, k = result.labels.values, result.label_probs.values, result.n_layers
+    images, weights = [labels], np.ones(1)
+    if (rivals := result.alternatives) is not None:
+        start, weights = consensus(rivals), rivals["weight"].values
+        images = [np.where(z == start, labels, z) for z in rivals.values]  # as in `label_probs`
+    each = np.array([members(z, k) for z in images], bool)
+    votes, area = np.tensordot(weights, each, 1), np.bincount(labels[labels >= 0], minlength=k)
+    low, high = np.quantile(
+        each.sum(axis=(2, 3)), [DOUBT, 1 - DOUBT], 0, method="inverted_cdf", weights=weights
+    )
+    low = np.minimum(low, area) - np.sum((votes >= 1 - DOUBT) & (probs < 1 - DOUBT), axis=(1, 2))
+    high = np.maximum(high, area) + np.sum((votes <= DOUBT) & (probs > DOUBT), axis=(1, 2))
+    return np.array([area, low, high]).clip(0, area.sum())
 
 
 def traces(result: Result) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Label images as files: those that we write, and scribbles from a paint program."""
 
+import colorsys
 import io
 import os
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from PIL import Image, ImageColor
+from PIL import Image
 from scipy import ndimage
 
 from ldt_ppl.checks import MAX_LAYERS, label_image, whole_number
@@ -23,8 +24,16 @@ MOST_COLORS = 12  # that a person tells apart; our own palette may have more
 BLANK = 0.1  # the least share of a picture that its ground takes
 PLAIN = 0.65  # the least share that is ground or one of the colours, and so no photograph
 _NAMED = 7  # our first colours, which a paint program may shift a little
-_WORDS = "black grey white red orange yellow green lime teal cyan skyblue blue navy purple magenta"
-_WORDS += " pink brown"
+_HUES = {
+    "red": 12,
+    "orange": 45,
+    "yellow": 70,
+    "green": 170,
+    "cyan": 195,
+    "blue": 255,
+    "purple": 315,
+    "pink": 345,
+}  # the degree at which each ends
 
 
 def write_labels(labels: np.ndarray, path: Path) -> None:
@@ -159,5 +168,8 @@ def _palette_number(ink: np.ndarray, ground: np.ndarray) -> int:
 
 def _color_name(color: np.ndarray) -> str:
     rgb = np.rint(color).clip(0, 255).astype(np.uint8)
-    word = min(_WORDS.split(), key=lambda w: np.linalg.norm(np.subtract(ImageColor.getrgb(w), rgb)))
+    hue, saturation, value = colorsys.rgb_to_hsv(*rgb / 255)
+    word = next((name for name, end in _HUES.items() if 360 * hue < end), "red")
+    if saturation * value < 0.1:
+        word = "black" if value < 0.25 else "white" if value > 0.85 else "grey"
     return f"{word} (#{rgb.tobytes().hex()})"

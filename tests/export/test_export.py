@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import xarray as xr
 from cases import quick_fit
 
 import ldt_ppl as ldt
@@ -39,7 +40,7 @@ def with_labels(fit, labels):
 
 
 def test_layers_in_the_sources_units(fit):
-    table, video, labels = tables.layers(fit), fit.video.values, fit.labels.values
+    table, video, labels = fit.to_dataframe(), fit.video.values, fit.labels.values
     for j, row in table.iterrows():
         assert row["area"] == 16 * np.sum(labels == j) == pytest.approx(row["share"] * 4800)
         assert row["level"] == pytest.approx(video[:, labels == j].mean())
@@ -48,15 +49,19 @@ def test_layers_in_the_sources_units(fit):
     assert table["time_unit"][0] == "s" and (table["drift_speed"] >= 0).all()
 
 
-def test_the_interval_of_an_area_holds_a_likely_rival_but_no_unlikely_one(fit):
-    rival = COARSE.copy()
-    rival[:2] = 1
-    for weight, more in ((0.2, 16 * 40), (0.01, 0)):
+def test_the_interval_of_an_area_counts_likely_rivals_and_doubtful_pixels(fit):
+    larger, moved = COARSE.copy(), np.roll(COARSE, 2, axis=1)
+    larger[:2] = 1
+    for rival, weight, more in ((larger, 0.2, 40), (larger, 0.01, 0), (moved, 0.2, 0)):
         one = (1 - weight) * COARSE + weight * rival
+        one[-1, :3] = 0.3
+        weights = {"weight": ("alternative", [1 - weight, weight])}
+        rivals = xr.DataArray([COARSE, rival], weights, ("alternative", "row", "col"))
         probs = fit.label_probs.copy(data=[1 - one, one])
-        table = tables.layers(replace(with_labels(fit, COARSE), label_probs=probs))
-        assert (table["area_high"] - table["area"]).tolist() == [0, more]
-        assert (table["area"] - table["area_low"]).tolist() == [more, 0]
+        unsure = replace(with_labels(fit, COARSE), label_probs=probs, alternatives=rivals)
+        table = unsure.to_dataframe()
+        assert (table["area_high"] - table["area"]).tolist() == [0, 16 * (more + 3)]
+        assert (table["area"] - table["area_low"]).tolist() == [16 * (more + 3), 0]
 
 
 def test_traces_of_layers_and_of_regions(fit):
@@ -99,7 +104,7 @@ def test_channels_and_clips_have_their_own_columns_and_rows():
     video = NOISE[:20, :6, :6, None].cumsum(axis=0) * [1, 3] + [0, 50]
     fit = quick_fit(ldt.join_clips([video[:12], video[12:]]), 1, state_dim=2)
     fit = replace(fit, corrections=None)
-    layers, traces = tables.layers(fit), tables.traces(fit)
+    layers, traces = fit.to_dataframe(), fit.traces()
     assert layers["contrast_channel_1"][0] == pytest.approx(3 * layers["contrast_channel_0"][0])
     assert layers["time_unit"][0] == "frames" and "drift_speed" not in layers
     assert "time" not in traces and traces.index[12] == (1, 0)
@@ -128,9 +133,9 @@ def test_without_evidence_borders_stay_near_and_masks_and_lone_pixels_stay():
 def test_full_labels_and_the_overlay(fit, source, tmp_path):
     fit = with_labels(fit, COARSE)
     for given in (source, ldt.read_video(source)):
-        labels = full_size.full_labels(fit, full_size.source_frames(given, fit.video))
+        labels = fit.full_labels(given)
         assert np.mean(labels.values == TRUTH) > 0.995
-    full_size.write_overlay(fit, tmp_path / "out.mp4", source)
+    fit.write_overlay(tmp_path / "out.mp4", source)
     made, frames = ldt.read_video(tmp_path / "out.mp4", color=True), ldt.read_video(source).values
     assert made.shape == (36, 60, 80, 3) and made.fps == pytest.approx(10)
     limits = np.percentile(fit.video[::3], (0.5, 99.5))
@@ -138,9 +143,9 @@ def test_full_labels_and_the_overlay(fit, source, tmp_path):
         expected = overlay(frames[4 + t], TRUTH, 1, limits=tuple(limits))
         assert np.abs(made.values[t] - 1.0 * expected).mean() < 6
     with pytest.raises(InputError, match="made from 60×80"):
-        full_size.full_labels(fit, iter(frames[:, :50]))
+        fit.full_labels(frames[:, :50])
     with pytest.raises(InputError, match="no shrunk copy"):
-        full_size.full_labels(replace(fit, video=fit.video.drop_attrs()), iter(frames[:, :30]))
+        replace(fit, video=fit.video.drop_attrs()).full_labels(frames[:, :30])
 
 
 def test_a_notebook_plays_a_fit_and_a_video(fit, tmp_path):

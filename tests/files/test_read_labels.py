@@ -18,6 +18,7 @@ PAINTS = {
     "warm": ["#ed1c24", "#ff7f27", "#22b14c"],
     "ours": [tuple(PALETTE[j]) for j in (2, 0, 1)],
 }
+NAMES = {"pure": "red green blue", "warm": "red orange green", "ours": "blue orange green"}
 BRUSHES = {"pencil": (1, 1, 0), "pen": (1, 4, 0), "brush": (7, 4, 0), "airbrush": (9, 1, 3)}
 
 
@@ -64,7 +65,8 @@ def test_scribbles_as_paint_programs_save_them(tmp_path, ground, name, paints, b
         paints = "pure"
     draw(PAINTS[paints], ground, brush).save(tmp_path / name)
     labels = read_labels(tmp_path / name, VIDEO)
-    assert list(labels.attrs["colors"]) == [0, 1, 2]
+    names = {layer: text.split()[0] for layer, text in labels.attrs["colors"].items()}
+    assert names == dict(enumerate(NAMES[paints].split()))
     assert_strokes(labels, [2, 0, 1] if paints == "ours" else [0, 1, 2])
 
 
