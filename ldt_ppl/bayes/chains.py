@@ -1,6 +1,8 @@
 """`pm.sample` on a fit's graph with priors."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,16 @@ import xarray as xr
 from pymc.backends.ndarray import NDArray
 
 from ldt_ppl.bayes.graph import Priors, graph_and_start
+from ldt_ppl.bayes.start import dispersed
 from ldt_ppl.checks import Seed, generator, one_of, whole_number, yes_or_no
+from ldt_ppl.models.state import Point
 from ldt_ppl.params import DIMS
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.steps.conjugate import Conjugate
 
 LARGE = ("loadings", "scales", "pixel_mean", "gaps")
+SETTLING = 3  # steps in which the states recover from being dispersed, before the labels move
 
 
 class _Trace(NDArray):
@@ -33,6 +38,21 @@ def _trace(graph: pm.Model, names: list[str]) -> _Trace:
     options = {"point_fn": False, "on_unused_input": "ignore", "mode": "FAST_COMPILE"}
     record = graph.compile_fn(kept, inputs=graph.value_vars, **options)  # type: ignore[call-overload]
     return _Trace(model=graph, vars=kept, fn=record)
+
+
+def _scouted(run: Callable[..., Any], steps: int, names: set[str]) -> Point:
+    """The last point of the best of some short chains. On real footage EM stops short of a mode,
+    and chains from there end in several, most of which are hundreds of nats less probable."""
+    last: dict[int, Point] = {}
+    heights: dict[int, float] = defaultdict(float)
+
+    def note(trace: Any, draw: Any) -> None:
+        last[draw.chain] = draw.point
+        heights[draw.chain] += 0 if draw.tuning else draw.stats[0]["log_joint"]
+
+    judged = max(steps // 4, 1)
+    run(draws=judged, tune=steps - judged, callback=note, return_inferencedata=False)
+    return {name: x for name, x in last[max(heights, key=heights.__getitem__)].items() if name in names}
 
 
 def sample(
@@ -61,19 +81,20 @@ def sample(
     trace = _trace(graph, [name for name in names if name not in large or name in kept])
     size = sum(np.prod(x) * trace.var_dtypes[name].itemsize for name, x in trace.var_shapes.items())
     require_memory(2.0 * size * chains * (tune + draws), "This trace", "Take or keep fewer draws.")
+    step = Conjugate(Conjugate.everything(graph), model=graph)
+    step.settling = SETTLING
+    options = {"quiet": not progressbar, "compute_convergence_checks": False} | options
+
+    def run(centre: Point, **settings: Any) -> Any:
+        starts = [dispersed(centre, rng) for _ in range(chains)]
+        given = {"model": graph, "step": step, "chains": chains, "random_seed": rng}
+        return pm.sample(initvals=starts, **given, **options | settings)
+
     free = {rv.name for rv in graph.free_RVs}
-    starts = [{k: x for k, x in start.dispersed(rng).items() if k in free} for _ in range(chains)]
-    idata = pm.sample(
-        draws,
-        tune=tune,
-        chains=chains,
-        model=graph,
-        step=Conjugate(Conjugate.everything(graph), model=graph),
-        initvals=starts,
-        trace=trace,
-        random_seed=rng,
-        **{"quiet": not progressbar, "compute_convergence_checks": False} | options,
-    )
+    centre = {name: x for name, x in start.values().items() if name in free}
+    if scouting := tune // 2:
+        centre |= _scouted(partial(run, centre, trace=_trace(graph, ["labels"])), scouting, free)
+    idata = run(centre, draws=draws, tune=tune - scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     idata["posterior"].attrs |= fit.video.attrs | attrs
     constants = idata["constant_data"].to_dataset()

@@ -19,6 +19,8 @@ from ldt_ppl.result import Result, fitted_footage
 from ldt_ppl.video.series import Series
 
 STABLE = 0.99  # the largest modulus with which an eigenvalue starts
+FACTORS = {"noise_var": (1.0, 3.0), "state_cov": (1.0, 3.0), "transition": (0.5, 1.0)}
+BLUR = 0.2  # of each state's sd
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,15 @@ class Start:
         shrunk = STABLE / np.maximum(radius(params.transition.values), STABLE)
         return values | {"transition": values["transition"] * shrunk[:, None, None]}
 
-    def dispersed(self, rng: np.random.Generator) -> Point:
-        """Further from the fit than the posterior reaches: the borders moved by a pixel, the
-        variances doubled or so, the dynamics damped and the states blurred."""
-        values, k = self.values(), self.params.n_layers
-        labels, (down, right) = values["labels"], rng.integers(3, size=2)
-        moved = np.pad(labels, 1, "edge")[down:, right:][: labels.shape[0], : labels.shape[1]]
-        values["labels"] = np.where((labels < 0) | (moved < 0), labels, moved)
-        values["noise_var"] = values["noise_var"] * rng.uniform(1, 3, k)
-        values["state_cov"] = values["state_cov"] * rng.uniform(1, 3, (k, 1, 1))
-        values["transition"] = values["transition"] * rng.uniform(0.5, 1, (k, 1, 1))
-        if (x := values.get("states")) is not None:
-            values["states"] = rng.normal(x, 0.2 * x.std(axis=1, keepdims=True))
-        return values
+
+def dispersed(point: Point, rng: np.random.Generator) -> Point:
+    """Further away than the posterior reaches: the borders moved by a pixel, the variances doubled
+    or so, the dynamics damped and the states blurred."""
+    labels, (down, right) = point["labels"], rng.integers(3, size=2)
+    moved = np.pad(labels, 1, "edge")[down:, right:][: labels.shape[0], : labels.shape[1]]
+    new = {"labels": np.where((labels < 0) | (moved < 0), labels, moved)}
+    for name in (name for name in FACTORS if name in point):
+        new[name] = (point[name].T * rng.uniform(*FACTORS[name], len(point[name]))).T
+    if (x := point.get("states")) is not None:
+        new["states"] = rng.normal(x, BLUR * x.std(axis=1, keepdims=True))
+    return point | new

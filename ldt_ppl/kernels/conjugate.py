@@ -29,12 +29,6 @@ def gaussian(precision: np.ndarray, shift: np.ndarray, rng: Rng) -> np.ndarray:
     return np.linalg.solve(precision, pulled[..., None])[..., 0]
 
 
-def wishart_root(dof: np.ndarray, n: int, rng: Rng) -> np.ndarray:
-    """(K, n, n): Bartlett's lower triangular Z, with ZZᵀ ~ Wishart(dof, I)."""
-    lengths = np.sqrt(rng.chisquare(dof[:, None] - np.arange(n)))
-    return np.tril(rng.standard_normal((len(dof), n, n)), -1) + lengths[..., None] * np.eye(n)
-
-
 def radius(transition: np.ndarray) -> np.ndarray:
     return np.abs(np.linalg.eigvals(transition)).max(axis=-1, initial=0)
 
@@ -128,7 +122,10 @@ class InverseWishart(NamedTuple):
 
     def draw(self, count: Any, scatter: Any, rng: Rng) -> np.ndarray:
         lower = np.linalg.cholesky(floored(self.scale + scatter, 0.0))
-        half = np.linalg.solve(wishart_root(self.nu + count, lower.shape[-1], rng), lower.mT)
+        n = lower.shape[-1]
+        lengths = np.sqrt(rng.chisquare((self.nu + count)[:, None] - np.arange(n)))
+        bartlett = np.tril(rng.standard_normal(lower.shape), -1) + lengths[..., None] * np.eye(n)
+        half = np.linalg.solve(bartlett, lower.mT)
         return half.mT @ half
 
 

@@ -5,13 +5,16 @@
     scale    s → αs          r → r/α                 c → √α c      the basis R = I/√α
 
 Each is a step of generalised Gibbs sampling on a group (Liu and Sabatti, 2000). δ has a Gaussian
-conditional. R and α are drawn from what the thousands of pixels' priors say of them, and the few
-other factors, which hardly vary over that range, accept or reject them.
+conditional. R and α are proposed from what the priors of the pixels and of the covariances say of
+them, and accepted by Metropolis's rule.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ldt_ppl.kernels.conjugate import Priors, Rng, gaussian, wishart_root
+from ldt_ppl.kernels.collapsed import PixelSums
+from ldt_ppl.kernels.conjugate import Priors, Rng, gaussian
 from ldt_ppl.kernels.dynamics import (
     Dynamics,
     PathSums,
@@ -19,7 +22,11 @@ from ldt_ppl.kernels.dynamics import (
     first_scatter,
     step_scatter,
 )
+from ldt_ppl.kernels.linalg import floored
 from ldt_ppl.params import DYNAMICS
+
+LEAST_SHARE = 0.01
+T_DOF = 8.0
 
 
 def draw_levels(dynamics: Dynamics, x: np.ndarray, edges: np.ndarray, rng: Rng) -> np.ndarray:
@@ -33,20 +40,55 @@ def draw_levels(dynamics: Dynamics, x: np.ndarray, edges: np.ndarray, rng: Rng) 
     return gaussian(precision, -shift, rng)
 
 
-def propose_bases(gram: np.ndarray, n_series: np.ndarray, rng: Rng) -> np.ndarray:
-    """The triangular R that gives `gram`, Σ c cᵀ over loadings with a standard normal prior, a
-    fresh draw of its Wishart distribution. A layer with too few series keeps its basis."""
-    n = gram.shape[-1]
-    enough = (n_series >= n)[:, None, None]
-    lower = np.linalg.cholesky(np.where(enough, gram, np.eye(n)))
-    fresh = wishart_root(np.maximum(n_series, n), n, rng)
-    return np.where(enough, np.linalg.solve(fresh.mT, lower.mT), np.eye(n))
+class Proposal(NamedTuple):
+    change: np.ndarray
+    gain: np.ndarray  # (K,): the pixels' share of the log acceptance ratio, with the proposal's own
 
 
-def propose_scales(dof: float, pixels: np.ndarray, inverse_sum: np.ndarray, rng: Rng) -> np.ndarray:
-    """α for each layer, from the prior of its scales. `inverse_sum` is Σ 1/s over its pixels."""
-    gammas = rng.standard_gamma(np.maximum(pixels, 1) * dof / 2)
-    return np.where(pixels > 0, dof / 2 * inverse_sum / gammas, 1.0)
+def _pull(dynamics: Dynamics, priors: Priors) -> tuple[np.ndarray, np.ndarray]:
+    """An inverse Wishart prior with a round scale weighs on the basis just as more loadings would.
+    This is their number, (K,), and their Σ c cᵀ."""
+    count, gram = np.zeros(len(dynamics.transition)), np.zeros(dynamics.transition.shape)
+    for name, inverse in zip(("state_cov", "initial_cov"), dynamics.precisions, strict=False):
+        if prior := priors.get(name):
+            count += prior.nu
+            gram += np.einsum("kaa->k", prior.scale)[:, None, None] / gram.shape[-1] * inverse
+    return count, gram
+
+
+def propose_bases(
+    dynamics: Dynamics, priors: Priors, gram: np.ndarray, n_series: np.ndarray, rng: Rng
+) -> Proposal:
+    """A triangular R. `gram` is Σ c cᵀ over loadings with a standard normal prior, so the entries
+    of its Cholesky factor are independent normal and χ variables. A random share of each one's
+    variance is drawn afresh. A layer with too few series keeps its basis."""
+    (count, more), n = _pull(dynamics, priors), gram.shape[-1]
+    enough, eye = (n_series + count >= n)[:, None, None], np.eye(n)
+    old = np.linalg.cholesky(np.where(enough, floored(gram + more, 0.0), eye))
+    share = LEAST_SHARE ** (1 - rng.random((len(gram), 1)))
+    dof = np.maximum(n_series + count, n)[:, None] - np.arange(n)
+    kept = np.einsum("kaa->ka", old) ** 2 * rng.beta((1 - share) * dof / 2, share * dof / 2)
+    below = rng.normal(np.sqrt(1 - share[..., None]) * old, np.sqrt(share[..., None]))
+    new = np.tril(below, -1) + np.sqrt(kept + rng.chisquare(share * dof))[..., None] * eye
+    bases = np.where(enough, np.linalg.solve(new.mT, old.mT), eye)
+    back = np.linalg.inv(bases)
+    traces = np.einsum("kaa->k", back.mT @ more @ back - more)
+    return Proposal(bases, count * np.linalg.slogdet(bases)[1] + traces / 2)
+
+
+def propose_scales(
+    dynamics: Dynamics, priors: Priors, half_dof: float, sums: PixelSums, rng: Rng
+) -> Proposal:
+    """α, from a t distribution fitted to the log density a·log α - b/α - cα of its logarithm."""
+    (count, more), pixels = _pull(dynamics, priors), np.maximum(sums.pixels, 1)
+    b, c = half_dof * np.where(sums.pixels, sums.inverse_scale, 1), np.einsum("kaa->k", more) / 2
+    a = count * more.shape[-1] / 2 - half_dof * pixels
+    mode = 2 * b / (np.sqrt(a**2 + 4 * b * c) - a)
+    sd, t = (b / mode + c * mode) ** -0.5, rng.standard_t(T_DOF, len(a))
+    alpha = mode * np.exp(sd * t)
+    odds = (T_DOF + 1) / 2 * np.log((T_DOF + t**2) / (T_DOF + (np.log(mode) / sd) ** 2))
+    gain = odds - half_dof * pixels * np.log(alpha) - b * (1 / alpha - 1)
+    return Proposal(alpha, np.where(sums.pixels, gain, -np.inf))
 
 
 def _log_density(dynamics: Dynamics, sums: PathSums, priors: Priors) -> np.ndarray:

@@ -10,6 +10,7 @@ from ldt_ppl.distributions.priors import PriorRV
 from ldt_ppl.errors import InputError, UnsupportedModelError
 from ldt_ppl.kernels.conjugate import Stable, radius
 from ldt_ppl.labels import potts
+from ldt_ppl.labels.windows import window_sweep
 from ldt_ppl.models.state import Point
 from ldt_ppl.steps.graph import ROLES
 from ldt_ppl.steps.methods import LabelStep, Stats
@@ -33,7 +34,7 @@ class Conjugate(LabelStep[Reader]):
     _takes = tuple(kind for kinds in ROLES.values() for kind in kinds)
 
     def __init__(self, vars: Any = None, **kwargs: Any) -> None:
-        super().__init__(vars, (potts.site_sweep,), **kwargs)
+        super().__init__(vars, **kwargs)
         if not isinstance(self._reader, Reader):
             raise UnsupportedModelError("No video takes these labels. Give them to MRF.")
         self._sweep = self._reader.model.sweep()
@@ -56,6 +57,9 @@ class Conjugate(LabelStep[Reader]):
                 f"transition starts with an eigenvalue of modulus {radius(a).max():.4g}, but its "
                 "prior is a StableTransition. Scale it down."
             )
+
+    def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
+        return potts.site_sweep(field, table, window_sweep(field, table, image, self.rng), self.rng)
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
         read, stats = self._reader, {}

@@ -1,6 +1,6 @@
 """The step methods. They read a point, call its model and return a new point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -28,7 +28,6 @@ from ldt_ppl.steps.reader import LabelReader, Reader
 type Stats = dict[str, Any]
 
 LABEL_UPDATES = {"site": (potts.site_sweep,), "cluster": (potts.cluster_sweep, potts.site_sweep)}
-SETTLING_STEPS = 20
 
 
 class _GibbsStep[R: LabelReader](BlockedStep):
@@ -137,10 +136,11 @@ class LabelStep[R: LabelReader](_GibbsStep[R]):
     """A step that moves the labels. It describes each draw of them if they are its own."""
 
     _state_class = _MRFState
+    settling = 20  # steps of tuning, at most, for which the labels stay
 
-    def __init__(self, vars: Any, sweeps: Sequence[Callable], **kwargs: Any) -> None:
+    def __init__(self, vars: Any = None, **kwargs: Any) -> None:
         super().__init__(vars, **kwargs)
-        self._sweeps, self._held = sweeps, 0
+        self._held = 0
         own = self._reader.free.get("labels") in self.var_names
         stats = stat_dtypes(len(self._reader.inputs["weights"]({}))) if own else {}
         self.stats_dtypes = [stats]
@@ -148,17 +148,22 @@ class LabelStep[R: LabelReader](_GibbsStep[R]):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._held = min(tune // 4, SETTLING_STEPS)
+        self._held = min(tune // 4, self.settling)
+
+    def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
+        """New flat labels."""
+        raise NotImplementedError
 
     def _relabel(
         self, point: Point, table: np.ndarray, log_prior: float
     ) -> tuple[np.ndarray, Stats]:
-        labels = before = self._reader.labels(point).ravel()
+        image = self._reader.labels(point)
+        labels = before = image.ravel()
         if "labels" not in self._reader.free:
             return labels, {}
         field = self._reader.field(point)
-        for sweep in () if self._held else self._sweeps:
-            labels = sweep(field, table, labels, self.rng)
+        if not self._held:
+            labels = self._move(field, table, image)
         self._held = max(self._held - 1, 0)
         own = self.stats_dtypes_shapes
         return labels, draw_stats(field, table, labels, before, log_prior) if own else {}
@@ -183,8 +188,8 @@ class MRF(LabelStep[LabelReader]):
     _draws = (PottsRV, PixelScalesRV, PixelLoadingsRV, PixelStatesRV)
 
     def __init__(self, vars: Any = None, *, label_update: str = "site", **kwargs: Any) -> None:
-        sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
-        super().__init__(vars, sweeps, **kwargs)
+        self._sweeps = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
+        super().__init__(vars, **kwargs)
         free = self._reader.free
         block = [free[role] for role in ("labels", *self._reader.with_labels) if role in free]
         if set(block) != set(self.var_names):
@@ -192,6 +197,12 @@ class MRF(LabelStep[LabelReader]):
                 f"{block} are valid only as one block, but MRF was given {self.var_names}. "
                 "Give it all of them, or let pm.sample assign the steps."
             )
+
+    def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
+        labels = image.ravel()
+        for sweep in self._sweeps:
+            labels = sweep(field, table, labels, self.rng)
+        return labels
 
     def _draw(self, point: Point) -> tuple[dict[str, np.ndarray], Stats]:
         table, follow, log_prior = self._reader.table(point, self._memo)

@@ -29,8 +29,7 @@ class ALDTSweep(Sweep):
         self.draw_layers(paths, member @ series.per_pixel(series.count), member @ squares)
         if "loadings" in self.priors:
             gram = np.tensordot(member, c.mT @ c, 1) / self.loading_sd() ** 2
-            proposed = ridges.propose_bases(gram, member.sum(axis=1) * series.channels, self.rng)
-            bases = self.try_bases(paths, proposed)[1]
+            bases = self.draw_bases(paths, gram, member.sum(axis=1) * series.channels)
             x, c = x @ bases[layers].mT, c @ np.linalg.inv(bases)[layers]
             c[labels < 0] = self.rng.normal(0.0, self.loading_sd(), c[labels < 0].shape)
             self.keep_loadings(c.reshape(-1, shape[-1]))

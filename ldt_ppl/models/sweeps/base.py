@@ -59,8 +59,13 @@ class Sweep(ABC):
         noise_var = prior.draw(count, squares, self.rng) if prior else theta.noise_var
         self.theta = replace(theta, dynamics=dynamics, noise_var=noise_var)
 
+    def draw_bases(self, paths: PathSums, gram: np.ndarray, n_series: np.ndarray) -> np.ndarray:
+        """`gram` is Σ c cᵀ over `n_series` loadings, in units of their prior's variance."""
+        proposal = ridges.propose_bases(self.theta.dynamics, self.priors, gram, n_series, self.rng)
+        return self.try_bases(paths, *proposal)[1]
+
     def try_bases(
-        self, paths: PathSums, bases: np.ndarray, gain: np.ndarray | float = 0.0
+        self, paths: PathSums, bases: np.ndarray, gain: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which layers accept these bases, if all else adds `gain` to the log of the ratio, and the
         bases that result. The dynamics follow; the states and loadings are left to the caller."""

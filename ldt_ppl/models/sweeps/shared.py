@@ -97,14 +97,14 @@ class HierarchicalSweep(Sweep):
 
     def turn(self, gram: np.ndarray, n_series: np.ndarray) -> None:
         paths = Paths(self.states).sums(self.series.edges)
-        bases = self.try_bases(paths, ridges.propose_bases(gram, n_series, self.rng))[1]
+        bases = self.draw_bases(paths, gram, n_series)
         self.point["states"] = self.states @ bases.mT
         self.loadings = collapsed.by_layer(self.loadings, self.layers(), np.linalg.inv(bases))
 
     def rescale(self, sums: PixelSums) -> None:
         r, prior, x = self.theta.noise_var, self.priors["noise_var"], self.states
-        alpha = ridges.propose_scales(self.theta.dof, sums.pixels, sums.inverse_scale, self.rng)
-        gain = prior.log_density(r / alpha) - prior.log_density(r) - np.log(alpha)
+        alpha, gain = ridges.propose_scales(self.theta.dynamics, self.priors, self.theta.dof / 2, sums, self.rng)
+        gain += prior.log_density(r / alpha) - prior.log_density(r) - np.log(alpha)
         bases = np.eye(x.shape[-1]) / np.sqrt(alpha)[:, None, None]
         accepted, bases = self.try_bases(Paths(x).sums(self.series.edges), bases, gain)
         alpha = np.where(accepted, alpha, 1.0)
