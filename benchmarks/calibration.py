@@ -78,7 +78,9 @@ def ranks(model: str, simulations: int, seed: int = 0) -> dict[str, np.ndarray]:
     from_prior = pm.compile([], graph.basic_RVs, random_seed=seed, mode="FAST_COMPILE")
     step, found = ldt.Conjugate(graph.free_RVs, model=graph), []
     for _ in range(simulations):
-        truth, point = (dict(zip(names, map(np.nan_to_num, from_prior()), strict=True)) for _ in "ab")
+        truth, point = (
+            dict(zip(names, map(np.nan_to_num, from_prior()), strict=True)) for _ in "ab"
+        )
         graph["frames"].set_value(truth["video"])
         step.setup_chain(rng, tune=0, draws=TUNE + DRAWS * THIN)
         rows = [quantities(truth)]

@@ -1,11 +1,11 @@
-"""The LDT with priors on its dynamics and its noise. NUTS draws those, between our steps.
+"""The LDT with priors on its parameters. `fit.with_priors()` builds such a graph for any model.
 
-    Aⱼ ~ N(0, 1), entry by entry
-    Qⱼ = diag(qⱼ)       qⱼ ~ HalfNormal(1)
-    rⱼ ~ HalfNormal(the video's variance)
+    Aⱼ ~ N(0, 1/n), entry by entry, given that it is stable
+    Qⱼ ~ InverseWishart(n + 1, 0.01 r̂ⱼ I)       Cᵢⱼ ~ N(0, I)
+    rⱼ ~ InverseGamma(1, r̂ⱼ)                    meanᵢ is flat
 
-The rest is layered.py. The loadings stay at their estimates, which pins the basis of the states;
-`fit` chooses one in which they have about unit variance.
+`pm.sample` gives these priors to our `Conjugate` step. Put one of PyMC's own in the place of any,
+such as pm.HalfNormal for the noise, and NUTS draws that parameter between our steps.
 """
 
 import numpy as np
@@ -15,30 +15,24 @@ import ldt_ppl as ldt
 
 
 def declare(video: np.ndarray, params: ldt.Params, prior: ldt.LabelPrior) -> pm.Model:
-    """For a grey (time, row, col) video."""
+    """For a grey (time, row, col) video. Only the priors' scales come from `params`."""
+    k, n, guess = params.n_layers, params.state_dim, params.noise_var.values
     sizes = dict(zip(("time", "row", "col"), video.shape, strict=True))
-    sizes |= {"layer": params.n_layers, "state": params.state_dim}
-    alpha = np.ones(params.n_layers) if prior.weights is None else prior.weights
-    mu, S, C = params.initial_mean, params.initial_cov, params.loadings
-    k, n = params.n_layers, params.state_dim
+    sizes |= {"layer": k, "state": n, "state_bis": n}
+    alpha = np.ones(k) if prior.weights is None else prior.weights
+    square, frame, eye = ("layer", "state", "state_bis"), ("row", "col"), np.eye(n)
+    mu, S = np.zeros((k, n)), np.tile(np.nanvar(video) * eye, (k, 1, 1))
     with pm.Model(coords={dim: range(size) for dim, size in sizes.items()}) as model:
-        A = pm.Normal("transition", 0, 1, shape=(k, n, n))
-        q = pm.HalfNormal("state_var", 1, dims=("layer", "state"))
-        r = pm.HalfNormal("noise_var", np.nanvar(video), dims="layer")
-        Q = q[:, :, None] * np.eye(n)
+        A = ldt.StableTransition("transition", 0, n**-0.5, dims=square)
+        scale = 0.01 * guess[:, None, None] * eye
+        Q = ldt.ConjugateInverseWishart("state_cov", n + 1, scale, dims=square)
+        C = ldt.ConjugateNormal("loadings", 0, 1, dims=("layer", *frame, "state"))
+        r = ldt.ConjugateInverseGamma("noise_var", 1, guess, dims="layer")
+        mean = ldt.PixelMeans("pixel_mean", params.pixel_mean, dims=frame)
         x = ldt.StatePaths("states", A, Q, mu, S, dims=("layer", "time", "state"))
-        z = ldt.Potts(
-            "labels", alpha, prior.coupling, neighbors=prior.neighbors, dims=("row", "col")
-        )
+        z = ldt.Potts("labels", alpha, prior.coupling, neighbors=prior.neighbors, dims=frame)
         ldt.LayeredVideo(
-            "video",
-            z,
-            x,
-            C,
-            r,
-            pixel_mean=params.pixel_mean,
-            observed=video,
-            dims=("time", "row", "col"),
+            "video", z, x, C, r, pixel_mean=mean, observed=video, dims=("time", *frame)
         )
     return model
 
@@ -48,4 +42,6 @@ if __name__ == "__main__":
     fit = ldt.fit(scene["video"], 2, model="ldt", state_dim=2, random_seed=0)
     with declare(scene["video"].values, fit.params, fit.label_prior):
         idata = pm.sample(200, initvals={"labels": fit.labels}, compute_convergence_checks=False)
-    print(ldt.diagnostics.summary(idata))
+    print(
+        ldt.diagnostics.dynamics(idata)["peak_frequency"].quantile([0.05, 0.95], ["chain", "draw"])
+    )

@@ -13,6 +13,7 @@ from pymc.backends.ndarray import NDArray
 from ldt_ppl.bayes.graph import Priors, graph_and_start
 from ldt_ppl.bayes.start import dispersed
 from ldt_ppl.checks import Seed, generator, one_of, whole_number, yes_or_no
+from ldt_ppl.errors import InputError
 from ldt_ppl.models.state import Point
 from ldt_ppl.params import DIMS
 from ldt_ppl.result import Result
@@ -20,6 +21,7 @@ from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.steps.conjugate import Conjugate
 
 LARGE = ("loadings", "scales", "pixel_mean", "gaps")
+OURS = {"step", "initvals", "trace", "var_names", "model", "return_inferencedata"}
 SETTLING = 3  # steps in which the states recover from being dispersed, before the labels move
 
 
@@ -40,19 +42,20 @@ def _trace(graph: pm.Model, names: list[str]) -> _Trace:
     return _Trace(model=graph, vars=kept, fn=record)
 
 
-def _scouted(run: Callable[..., Any], steps: int, names: set[str]) -> Point:
+def _scouted(run: Callable[..., Any], steps: int, chains: int) -> Point:
     """The last point of the best of some short chains. On real footage EM stops short of a mode,
     and chains from there end in several, most of which are hundreds of nats less probable."""
     last: dict[int, Point] = {}
-    heights: dict[int, float] = defaultdict(float)
+    heights: dict[int, list[float]] = defaultdict(list)
 
     def note(trace: Any, draw: Any) -> None:
         last[draw.chain] = draw.point
-        heights[draw.chain] += 0 if draw.tuning else draw.stats[0]["log_joint"]
+        heights[draw.chain].append(draw.stats[0]["log_joint"])
 
-    judged = max(steps // 4, 1)
-    run(draws=judged, tune=steps - judged, callback=note, return_inferencedata=False)
-    return {name: x for name, x in last[max(heights, key=heights.__getitem__)].items() if name in names}
+    run(draws=steps, tune=4 * SETTLING, callback=note, return_inferencedata=False)
+    if sum(map(len, heights.values())) < chains * (steps + 4 * SETTLING):
+        raise KeyboardInterrupt  # which PyMC has caught
+    return last[max(heights, key=lambda chain: np.mean(heights[chain][-steps // 4 :]))]
 
 
 def sample(
@@ -71,6 +74,8 @@ def sample(
     """See `Fit.sample`."""
     draws, tune = whole_number(draws, "draws"), whole_number(tune, "tune", 0)
     chains, rng = whole_number(chains, "chains"), generator(random_seed)
+    if taken := sorted(options.keys() & OURS):
+        raise InputError(f"sample sets {taken[0]} itself. Use pm.sample on fit.with_priors().")
     graph, start = graph_and_start(fit, priors, fixed)
     names = [str(variable.name) for variable in graph.unobserved_RVs]
     large = [name for name in names if name in LARGE]
@@ -86,14 +91,15 @@ def sample(
     options = {"quiet": not progressbar, "compute_convergence_checks": False} | options
 
     def run(centre: Point, **settings: Any) -> Any:
-        starts = [dispersed(centre, rng) for _ in range(chains)]
+        starts = [dispersed(centre, fit.label_prior.known, rng) for _ in range(chains)]
         given = {"model": graph, "step": step, "chains": chains, "random_seed": rng}
         return pm.sample(initvals=starts, **given, **options | settings)
 
     free = {rv.name for rv in graph.free_RVs}
     centre = {name: x for name, x in start.values().items() if name in free}
     if scouting := tune // 2:
-        centre |= _scouted(partial(run, centre, trace=_trace(graph, ["labels"])), scouting, free)
+        best = _scouted(partial(run, centre, trace=_trace(graph, ["labels"])), scouting, chains)
+        centre |= {name: x for name, x in best.items() if name in free}
     idata = run(centre, draws=draws, tune=tune - scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     idata["posterior"].attrs |= fit.video.attrs | attrs

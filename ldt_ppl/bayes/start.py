@@ -66,12 +66,13 @@ class Start:
         return values | {"transition": values["transition"] * shrunk[:, None, None]}
 
 
-def dispersed(point: Point, rng: np.random.Generator) -> Point:
+def dispersed(point: Point, known: np.ndarray | None, rng: np.random.Generator) -> Point:
     """Further away than the posterior reaches: the borders moved by a pixel, the variances doubled
     or so, the dynamics damped and the states blurred."""
     labels, (down, right) = point["labels"], rng.integers(3, size=2)
     moved = np.pad(labels, 1, "edge")[down:, right:][: labels.shape[0], : labels.shape[1]]
-    new = {"labels": np.where((labels < 0) | (moved < 0), labels, moved)}
+    stays = (labels < 0) | (moved < 0) | (False if known is None else known >= 0)
+    new = {"labels": np.where(stays, labels, moved)}
     for name in (name for name in FACTORS if name in point):
         new[name] = (point[name].T * rng.uniform(*FACTORS[name], len(point[name]))).T
     if (x := point.get("states")) is not None:

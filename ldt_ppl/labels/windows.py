@@ -11,7 +11,7 @@ leaves alone. So skipping the windows that no border crosses keeps the move exac
 
 import numpy as np
 
-from ldt_ppl.labels.potts import Field
+from ldt_ppl.labels.potts import Field, obeying
 from ldt_ppl.runtime.compiling import kernel
 
 WIDTH = 6  # the cost doubles with each site
@@ -32,12 +32,13 @@ def _draw_chain(gains: np.ndarray, bonds: np.ndarray, noise: np.ndarray) -> np.n
         for k in range(memory - 1):  # what a 0 pays for the ones among the younger bits
             for m in range(1 << k):
                 cut[(1 << k) + m] = cut[m] + bonds[i, k]
-        oldest = bonds[i, memory - 1]
+        oldest, zero = bonds[i, memory - 1], min(-gains[i], 0.0)  # a huge gain would cost digits
+        one = min(gains[i], 0.0) - cut[half - 1]
         for m in range(half):
             for bit in range(2):
                 low = filtered[i, m] - oldest * bit
                 high = filtered[i, half + m] - oldest * (1 - bit)
-                total = max(low, high) + (gains[i] - cut[half - 1] + cut[m] if bit else -cut[m])
+                total = max(low, high) + (one + cut[m] if bit else zero - cut[m])
                 if abs(low - high) < NEGLIGIBLE and low > NEVER / 2:
                     total += np.log1p(np.exp(-abs(low - high)))
                 filtered[i + 1, 2 * m + bit] = total
@@ -81,7 +82,12 @@ def _draw_window(
 
 @kernel()
 def _sweep(
-    field: Field, table: np.ndarray, z: np.ndarray, grid: np.ndarray, length: int, rng: np.random.Generator
+    field: Field,
+    table: np.ndarray,
+    z: np.ndarray,
+    grid: np.ndarray,
+    length: int,
+    rng: np.random.Generator,
 ) -> None:
     """In place. `grid` holds the sites' indices, and the windows are tall in it."""
     rows, cols = grid.shape
@@ -119,5 +125,12 @@ def window_sweep(
 ) -> np.ndarray:
     """Tile the (row, col) `labels` with tall or with wide windows, at random, and draw each."""
     grid, z = np.arange(labels.size).reshape(labels.shape), labels.flatten()
-    _sweep(field, table, z, grid.T.copy() if rng.random() < 0.5 else grid, rng.choice(LENGTHS), rng)
+    _sweep(
+        field,
+        obeying(field, table),
+        z,
+        grid.T.copy() if rng.random() < 0.5 else grid,
+        rng.choice(LENGTHS),
+        rng,
+    )
     return z

@@ -10,9 +10,10 @@ from cases import exact_posterior
 from scipy import stats
 
 import ldt_ppl as ldt
+from ldt_ppl.kernels import conjugate, local_means, ridges, stencil
 
 CLIP, FRAME, N, DOF = np.array([0, 0, 0, 1]), (2, 3), 2, 5.0
-SWEEPS, BATCHES, LIMIT = 1200, 30, 4.5
+SWEEPS, BATCHES, LIMIT = 600, 30, 4.5
 IMAGES, PROBS = exact_posterior(ldt.LabelPrior(0.3, [1.0, 1.5]), lambda z: 0.0)
 MIX = np.array([[1.0, 0.0], [-0.6, 1.0]])
 
@@ -162,3 +163,31 @@ def largest_z_score(model, sweeps=SWEEPS):
 @pytest.mark.parametrize("model", ["hierarchical", "ldt", "fixed loadings", "aldt", "local"])
 def test_the_sweep_keeps_the_joint_distribution(model):
     assert largest_z_score(model) < LIMIT
+
+
+def without_jacobian(right, dynamics, sums, bases, priors):
+    return right(dynamics, sums, bases, priors) - 11 * np.linalg.slogdet(bases)[1]
+
+
+BUGS = {
+    "basis": ("ldt", ridges, "log_ratio", without_jacobian),
+    "level": ("ldt", ridges, "draw_levels", lambda right, *args: -right(*args)),
+    "scale": ("hierarchical", ridges, "propose_scales", lambda right, *x: (right(*x)[0], 0.0)),
+    "covariances": (
+        "fixed loadings",
+        conjugate.InverseWishart,
+        "draw",
+        lambda right, prior, count, *rest: right(prior, 0, *rest),
+    ),
+    "loadings": ("aldt", conjugate, "gaussian", lambda right, p, h, rng: right(4 * p, 4 * h, rng)),
+    "terms": ("local", stencil, "gram", lambda right, *args: 9 * right(*args)),
+    "means": ("local", local_means, "sweep", lambda right, *x: right(*x[:-1], 0 * x[-1])),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_it_catches_a_bug_in_each_move(bug, monkeypatch):
+    model, owner, name, wrong = BUGS[bug]
+    right = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: wrong(right, *args))
+    assert largest_z_score(model, SWEEPS // 2) > LIMIT

@@ -1,13 +1,11 @@
 """The declarations in models/."""
 
 import runpy
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pymc as pm
 import pytest
-from cases import GRAPHS, tiny
+from cases import GRAPHS, quick_fit, sample, tiny
 from local_oracle import tiny_local
 
 import ldt_ppl as ldt
@@ -42,10 +40,11 @@ def test_the_local_models_file_runs_and_has_the_builders_logp(capsys):
     assert_same_logp(declare(video, params, PRIOR), ldt.local_model(video, params, PRIOR))
 
 
-def test_the_model_with_priors_is_the_ldt_once_they_are_fixed():
-    video, params = tiny()
-    params = replace(params, state_cov=[np.diag([1, 2]), np.diag([3, 4])])
-    values = {"transition": params.transition.values, "noise_var": params.noise_var.values}
-    model = runpy.run_path(str(FOLDER / "with_priors.py"))["declare"](video, params, PRIOR)
-    fixed = pm.do(model, values | {"state_var": np.array([[1.0, 2], [3, 4]])})
-    assert_same_logp(fixed, ldt.ldt_model(video, params, PRIOR))
+def test_the_model_with_priors_finds_the_fits_rhythms_from_its_labels_alone(scene):
+    fit = quick_fit(scene["video"], 2, model="ldt", state_dim=2, init=scene["labels"])
+    declare = runpy.run_path(str(FOLDER / "with_priors.py"))["declare"]
+    model = declare(scene["video"].values, fit.params, fit.label_prior)
+    idata = sample(model, 30, initvals={"labels": fit.labels})
+    found, wanted = (ldt.diagnostics.dynamics(x)["peak_frequency"] for x in (idata, fit))
+    assert (abs(found.mean("draw") - wanted) < 2 * found.std("draw")).all()
+    assert (found.std("draw") < 0.05).all()

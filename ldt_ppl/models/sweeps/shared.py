@@ -103,7 +103,9 @@ class HierarchicalSweep(Sweep):
 
     def rescale(self, sums: PixelSums) -> None:
         r, prior, x = self.theta.noise_var, self.priors["noise_var"], self.states
-        alpha, gain = ridges.propose_scales(self.theta.dynamics, self.priors, self.theta.dof / 2, sums, self.rng)
+        alpha, gain = ridges.propose_scales(
+            self.theta.dynamics, self.priors, self.theta.dof / 2, sums, self.rng
+        )
         gain += prior.log_density(r / alpha) - prior.log_density(r) - np.log(alpha)
         bases = np.eye(x.shape[-1]) / np.sqrt(alpha)[:, None, None]
         accepted, bases = self.try_bases(Paths(x).sums(self.series.edges), bases, gain)
