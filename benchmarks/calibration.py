@@ -152,8 +152,8 @@ def nuts_rows(args: argparse.Namespace) -> Iterator[str]:
 
 
 def scene_rows(args: argparse.Namespace) -> Iterator[str]:
-    """The worst layer's R-hat and ESS. A frequency counts where a rhythm is more likely than not."""
-    yield "| Scene | Correlation time | Noise | Frequency | Area | CPU s |\n|---|---|---|---|---|---|"
+    """The worst layer's R-hat and ESS. A frequency counts where a rhythm is probable."""
+    yield "| Scene | Correlation time | Noise | Frequency | Area | CPU s |\n" + "|---" * 6 + "|"
     for path, _, layers in (scene.rpartition(":") for scene in args.scenes):
         video = ldt.read_video(path, max_side=160, frames=slice(args.frames))
         fit, began = ldt.fit(video, int(layers), random_seed=0), time.process_time()

@@ -52,7 +52,7 @@ def _scouted(run: Callable[..., Any], steps: int, chains: int) -> Point:
         last[draw.chain] = draw.point
         heights[draw.chain].append(draw.stats[0]["log_joint"])
 
-    run(draws=steps, tune=4 * SETTLING, callback=note, return_inferencedata=False)
+    run(draws=steps, tune=4 * SETTLING, callback=note)
     if sum(map(len, heights.values())) < chains * (steps + 4 * SETTLING):
         raise KeyboardInterrupt  # which PyMC has caught
     return last[max(heights, key=lambda chain: np.mean(heights[chain][-steps // 4 :]))]

@@ -10,18 +10,11 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous
-from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.basic import Variable
 
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
-from ldt_ppl.distributions.labels import is_random
-from ldt_ppl.errors import UnsupportedModelError
 from ldt_ppl.models.base import Model
 from ldt_ppl.video.footage import check_values, video_array
-
-
-def _is_drawn(variable: Tensor) -> bool:
-    return any(v.owner and isinstance(v.owner.op, WholeRV) for v in ancestors([variable]))
 
 
 class VideoRV(WholeRV):
@@ -34,24 +27,6 @@ class VideoRV(WholeRV):
     def moments(self, rng: np.random.Generator, frames: int, *args: Any) -> tuple[Any, Any]:
         """The signal, drawn if it is random, and each pixel's noise variance."""
         raise NotImplementedError
-
-    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
-        """PyMC draws whatever a trace lacks from its prior. Beside states from the posterior, such
-        loadings would make noise. `node` belongs to the compiled graph, and shows where each is from."""
-        given = dict(zip(self.parameters, self.dist_params(node), strict=False))
-        anchor = given["labels"]
-        if "states" in given and 0 not in given["states"].type.shape:
-            anchor = given["states"]
-        own = [name for name in ("loadings", "scales", "pixel_mean") if name in given]
-        lacking = [name for name in own if _is_drawn(given[name])]
-        if lacking and not _is_drawn(anchor) and is_random(anchor):
-            raise UnsupportedModelError(
-                f"These draws lack the pixels' {' and '.join(lacking)}, and taking those from the "
-                "prior would give noise. Draw them too: with fit.with_priors(), use "
-                "fit.sample(keep=True); with fit.to_pymc(), use pm.sample(initvals={'labels': "
-                "fit.labels}). Or call fit.reconstruct() or diagnostics.predictive_check(fit)."
-            )
-        super().perform(node, inputs, outputs)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         *inputs, mean, _ = args

@@ -10,8 +10,9 @@ from ldt_ppl.distributions.priors import (
     PixelMeans,
     StableTransition,
 )
+from ldt_ppl.distributions.replicates import refuse_noise
 from ldt_ppl.distributions.states import PixelStates, StatePaths
-from ldt_ppl.runtime.hooks import join_pymc
+from ldt_ppl.runtime.hooks import before_compiling, join_pymc
 from ldt_ppl.steps.conjugate import Conjugate
 from ldt_ppl.steps.methods import FFBS, MRF, GapSweep
 
@@ -32,3 +33,4 @@ __all__ = [
 ]
 
 join_pymc([FFBS, MRF, GapSweep, Conjugate])
+before_compiling("ldt_ppl_refuse_noise", refuse_noise)

@@ -52,6 +52,14 @@ def join_pymc(steps: Iterable[type]) -> None:
         )
 
 
+def before_compiling(name: str, rewriter: object) -> None:
+    """Let `rewriter`, which touches only our own variables, see each graph that is compiled."""
+    from pytensor.compile import optdb
+
+    if name not in optdb:
+        optdb.register(name, rewriter, "fast_run", "fast_compile", position=0.05)
+
+
 def allow_object_mode(name: str) -> None:
     """A draw of our variable is one call into the kernels: object mode isn't worth a warning."""
     message = f"Numba will use object mode to run {name}_rv"

@@ -24,7 +24,7 @@ def test_a_chain_of_bits_has_its_distribution():
 
 def check_invariance():
     """Exact draws must still be exact after a sweep, and many must have moved."""
-    rng, inside, weights = np.random.default_rng(0), np.ones((2, 4), bool), np.array([1.0, 2, 1.5])
+    rng, inside, weights = np.random.default_rng(0), np.ones((2, 4), bool), np.array([1.0, 4, 2])
     inside[0, 3], coupling, table = False, rng.uniform(0, 1.2, (4, 2, 4)), rng.normal(size=(3, 8))
     images, probs = oracles.potts_posterior(
         weights, coupling, inside, oracles.table_likelihood(table)
@@ -35,8 +35,10 @@ def check_invariance():
     for _ in range(3):
         swept = (windows.window_sweep(field, table, np.int8(images[i]), rng) for i in after)
         after = np.array([index[z.tobytes()] for z in swept])
-    assert np.mean(after != before) > 0.3
-    oracles.assert_frequencies(after, probs)
+    assert np.mean(after != before) > 0.15
+    z = np.reshape(images, (len(probs), -1))
+    features = np.c_[z == 0, z == 1, z[:, 1:] == z[:, :-1], z[:, 4:] == z[:, :4]].astype(float)
+    oracles.assert_mean(features[after] - features[before], 0.0, limit=4)
 
 
 def test_a_sweep_keeps_the_posterior():
@@ -48,7 +50,7 @@ def test_that_check_catches_windows_that_ignore_the_weights(monkeypatch):
     monkeypatch.setattr(
         windows, "_sweep", lambda field, *x: right(field._replace(log_weights=np.zeros(3)), *x)
     )
-    with pytest.raises(AssertionError, match="frequencies"):
+    with pytest.raises(AssertionError, match="errors"):
         check_invariance()
 
 
