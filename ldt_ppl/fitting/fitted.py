@@ -150,7 +150,7 @@ class Fit(Result):
         """The PyMC model of this video, as corrected, at the fitted parameters.
 
         For a posterior predictive, sample this model first. `idata` has no draws of the
-        hierarchical model's loadings and scales, so PyMC would take those from their prior.
+        hierarchical and the local model's loadings and scales, so it is refused.
 
         Example:
             >>> pm.sample(model=fit.to_pymc(), initvals={"labels": fit.labels})

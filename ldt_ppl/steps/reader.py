@@ -26,7 +26,7 @@ from ldt_ppl.video.grid import OPENING, STENCIL
 from ldt_ppl.video.series import Series
 
 _BROADCAST = ("pixel_mean", "seen")  # may be one number
-_POSITIVE = ("scales", "noise_var", "opening_var", "channel_var", "dof")
+_POSITIVE = ("scales", "noise_var", "opening_var", "channel_var", "rim_var", "dof")
 
 
 class Expression:

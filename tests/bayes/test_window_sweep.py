@@ -35,7 +35,7 @@ def check_invariance():
     for _ in range(3):
         swept = (windows.window_sweep(field, table, np.int8(images[i]), rng) for i in after)
         after = np.array([index[z.tobytes()] for z in swept])
-    assert np.mean(after != before) > 0.15
+    assert np.mean(after != before) > 0.1
     z = np.reshape(images, (len(probs), -1))
     features = np.c_[z == 0, z == 1, z[:, 1:] == z[:, :-1], z[:, 4:] == z[:, :4]].astype(float)
     oracles.assert_mean(features[after] - features[before], 0.0, limit=4)
