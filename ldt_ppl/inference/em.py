@@ -101,6 +101,7 @@ def _draws(
         for draw in range(count):
             for chain, found in zip(numbers, list(map_tasks(next, chains)), strict=True):
                 yield (chain, draw), found
+        chains.clear()  # before the next ones take their memory
 
 
 def _last_step(

@@ -14,6 +14,8 @@ from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.video.grid import STENCIL
 from ldt_ppl.video.series import Series
 
+READERS = np.r_[[(0, 0, 0)], STENCIL * (1, -1, -1)]  # where a value is read; first, by itself
+
 
 class Holes(NamedTuple):
     """The missing values of the series that are seen at all, in (row, col, channel, time) order."""
@@ -24,24 +26,19 @@ class Holes(NamedTuple):
 
     @classmethod
     def of(cls, series: Series) -> Self:
-        if series.complete.sum() == (series.count > 0).sum() and series.present.all():
-            return cls(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, bool))
-        missing = ~series.seen & (series.count > 0)[:, None]
-        backwards = missing.reshape(series.n_pixels, series.channels, -1)[:, ::-1]
-        alone = np.logical_and.accumulate(backwards, axis=1)[:, ::-1].reshape(missing.shape)
-        rows, time = map(np.ascontiguousarray, np.nonzero(missing))
-        return cls(rows, time, alone[missing])
+        return cls(*series.holes)
 
     def bridged(self, series: Series) -> np.ndarray:
         """A first guess at each: the straight line between the frames around it."""
-        values, frames = np.empty(len(self.time)), np.arange(series.n_frames)
-        rows, firsts = np.unique(self.series, return_index=True)
-        for m, first, last in zip(rows, firsts, [*firsts[1:], len(values)], strict=False):
-            seen = series.seen[m]
-            values[first:last] = np.interp(
-                self.time[first:last], frames[seen], series.values[m, seen]
-            )
-        return values
+        opens = np.ones(len(self.time), bool)  # a run of consecutive holes
+        opens[1:] = (np.diff(self.series) != 0) | (np.diff(self.time) != 1)
+        run = np.cumsum(opens) - 1
+        before, after = self.time[opens][run] - 1, self.time[np.roll(opens, -1)][run] + 1
+        before = np.where(before < 0, after, before)
+        after = np.where(after == series.n_frames, before, after)
+        share = (self.time - before) / np.maximum(after - before, 1)
+        start, end = series.values[self.series, before], series.values[self.series, after]
+        return start + share * (end - start)
 
 
 @kernel(fastmath=True)
@@ -57,40 +54,45 @@ def sweep(
     edges: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
-    """Update `u`, and with it `errors`, in place; return the variance of each hole's move.
+    """Update `u` and the contiguous `errors` in place; return the variance of each hole's move.
 
     The log density is -½ Σ weights · errors², with (J, pixel, channel, time) errors under the
     terms of (J, pixel) `layers`, and (J, pixel, channel) weights times (layer, time) ones. Standard
     normal `noise` makes this a Gibbs sweep, and zeros make it a mean-field one.
     """
     rows, cols, channels, _ = u.shape
-    variances = np.empty(len(noise))
+    variances, frames, flat = np.empty(len(noise)), u.shape[3], errors.ravel()
+    most = (len(STENCIL) + 1) * len(layers) * channels
+    places, slopes = np.empty(most, np.uintp), np.empty(most)  # of the errors that read one hole
     for g in range(len(noise)):
         pixel, own = holes.series[g] // channels, holes.series[g] % channels
-        row, col, t = pixel // cols, pixel % cols, holes.time[g]
-        end, last = edges[np.searchsorted(edges, t + 1)], own + 1 if holes.alone[g] else channels
-        pull = precision = move = 0.0
-        for applying in range(2):  # first find the move, then apply it
-            for k in range(-1, len(STENCIL)):  # the values that read this one; first, itself
-                later, r, c = t, row, col
-                if k >= 0:
-                    later, r, c = t + STENCIL[k, 0], row - STENCIL[k, 1], col - STENCIL[k, 2]
-                if not (0 <= r < rows and 0 <= c < cols and later < end):
-                    continue
-                i = r * cols + c
-                for slot in range(len(layers)):
-                    for d in range(own, last):
-                        weight = weights[slot, i, d]
-                        if weight > 0.0:
-                            weight *= frame_weights[layers[slot, i], later]
-                            slope = mix[d, own] * (1.0 if k < 0 else -terms[layers[slot, i], d, k])
-                            if applying:
-                                errors[slot, i, d, later] += slope * move
-                            else:
-                                pull -= weight * slope * errors[slot, i, d, later]
-                                precision += weight * slope * slope
-            variances[g] = 1.0 / precision
-            move = pull / precision + noise[g] / np.sqrt(precision)
+        row, col, t, clip = pixel // cols, pixel % cols, holes.time[g], 1
+        while edges[clip] <= t:
+            clip += 1
+        end, last, count = edges[clip], own + 1 if holes.alone[g] else channels, 0
+        pull = precision = 0.0
+        for slot in range(len(layers)):
+            for d in range(own, last):
+                for k in range(len(READERS)):
+                    later, r, c = t + READERS[k, 0], row + READERS[k, 1], col + READERS[k, 2]
+                    if not (0 <= r < rows and 0 <= c < cols and later < end):
+                        continue
+                    i = np.uintp(r * cols + c)  # unsigned indices need no check for wrapping around
+                    weight = weights[slot, i, np.uintp(d)]
+                    if weight > 0.0:
+                        j = np.uint8(layers[slot, i])
+                        weight *= frame_weights[j, np.uintp(later)]
+                        slope = mix[d, own] * (-terms[j, np.uintp(d), k - 1] if k else 1.0)
+                        series = (slot * rows * cols + r * cols + c) * channels + d
+                        place = np.uintp(series * frames + later)
+                        pull -= weight * slope * flat[place]
+                        precision += weight * slope * slope
+                        places[np.uintp(count)], slopes[np.uintp(count)] = place, slope
+                        count += 1
+        variances[g] = 1.0 / precision
+        move = pull / precision + noise[g] / np.sqrt(precision)
+        for reader in range(count):
+            flat[places[reader]] += slopes[reader] * move
         for d in range(own, last):
             u[row, col, d, t] += mix[d, own] * move
     return variances

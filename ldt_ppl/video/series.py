@@ -1,6 +1,7 @@
 """A video as one centred time series per pixel and channel: the layout that kernels read."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -103,6 +104,18 @@ class Series:
             for part in (slice(cut), slice(cut, end))
         )
         return replace(past, edges=np.r_[self.edges[self.edges < cut], cut]), following
+
+    @cached_property
+    def holes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of each value that a seen series misses: its series, its frame, and whether its pixel's
+        later channels are missing too."""
+        if not len(self.gappy) and self.present.all():
+            return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, bool)
+        missing = ~self.seen & (self.count > 0)[:, None]
+        backwards = missing.reshape(self.n_pixels, self.channels, -1)[:, ::-1]
+        alone = np.logical_and.accumulate(backwards, axis=1)[:, ::-1].reshape(missing.shape)
+        rows, time = map(np.ascontiguousarray, np.nonzero(missing))
+        return rows, time, alone[missing]
 
     @property
     def channels(self) -> int:

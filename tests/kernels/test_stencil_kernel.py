@@ -1,9 +1,9 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_cases import assert_close, seeded
+from kernel_cases import any_case, assert_close, seeded
 
-from ldt_ppl.kernels import stencil
+from ldt_ppl.kernels import gaps, stencil
 from ldt_ppl.video.grid import STENCIL
 
 
@@ -25,3 +25,14 @@ def test_the_filter_subtracts_shifted_copies_of_each_clip(shape, lengths):
         expected.append(errors * (layers >= 0)[..., None, None])
     found = stencil.filtered(u, terms, edges, layers.reshape(2, -1))
     assert_close(found, np.concatenate(expected, axis=-1).reshape(found.shape))
+
+
+@seeded
+@given(any_case)
+def test_gaps_are_bridged_by_straight_lines(case):
+    holes, frames = gaps.Holes.of(case.series), np.arange(case.frames)
+    expected = [
+        np.interp(t, frames[case.series.seen[m]], case.y[case.series.seen[m], m])
+        for m, t in zip(holes.series, holes.time, strict=True)
+    ]
+    assert_close(holes.bridged(case.series), expected)
