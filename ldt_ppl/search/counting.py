@@ -17,6 +17,9 @@ from ldt_ppl.search.surveys import Survey
 from ldt_ppl.search.views import VIEWS
 
 SHORT = 0.1  # of the frame's side: two layers with a border this long count as half adjacent
+# Among independent pixels a layer doesn't vary across the frame, and the gain in the view of
+# shared states decides. In simulations, cutting one layer gains up to 0.8, parting two over 1.5.
+EVEN_GAIN, STEEPNESS = 1.1, 8.0
 
 
 class PairWeights(NamedTuple):
@@ -56,6 +59,19 @@ def pair_terms(survey: Survey, layers: np.ndarray) -> np.ndarray:
     return np.array(rows)
 
 
+def _independent(survey: Survey) -> bool:
+    return bool(survey.emphasis.max() > survey.emphasis.sum() / 2)
+
+
+def _least_odds(survey: Survey, layers: np.ndarray, weights: PairWeights) -> float:
+    """The log odds that the two most alike layers are distinct."""
+    if not _independent(survey):
+        return np.min(pair_terms(survey, layers) @ weights)
+    sums = membership(layers) @ moments(survey.area, survey.views[[VIEWS.index("shared_states")]])
+    gains = [_gain(sums[[a, b]], np.ones(1)) for a, b in combinations(range(len(sums)), 2)]
+    return STEEPNESS * np.log(min(gains) / EVEN_GAIN + 1e-3)
+
+
 def _gain(sums: np.ndarray, weights: np.ndarray) -> float:
     together = cost_of_layers(sums.sum(axis=0, keepdims=True), weights)
     return max(together - cost_of_layers(sums, weights), 0.0)
@@ -66,7 +82,7 @@ def _step(
 ) -> float:
     """The mean step over the `border` edges, along the direction that best tells the two layers
     apart, in units of the steps over their `inner` edges."""
-    view = "shared_states" if survey.emphasis.max() > survey.emphasis.sum() / 2 else "motion"
+    view = "shared_states" if _independent(survey) else "motion"
     x, length = survey.views[VIEWS.index(view)], survey.cues[CUES.index("length")]
     steps = x[survey.touching[0]] - x[survey.touching[1]]
     steps[layers[survey.touching[0]] == pair[1]] *= -1
@@ -80,5 +96,5 @@ def _step(
 def criterion(survey: Survey, groupings: list[np.ndarray], weights: PairWeights) -> np.ndarray:
     """Minus the log probability that each of the `groupings`, which have one more layer each, is
     the last whose layers are all distinct. The first is taken to be."""
-    odds = [np.min(pair_terms(survey, layers) @ weights) for layers in groupings[1:]]
+    odds = [_least_odds(survey, layers, weights) for layers in groupings[1:]]
     return -special.log_softmax(np.cumsum([0.0, *odds]))
