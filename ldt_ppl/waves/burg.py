@@ -87,6 +87,11 @@ class Waves(NamedTuple):
         total = 2 * self.power.sum(axis=(1, 2)) - self.power[..., [0, -1]].sum(axis=(1, 2))
         return self.colours**2 @ total / SIDE**2
 
+    def sharpened(self) -> "Waves":
+        """A window spreads each wave's power to its neighbours, once in the fit and again when
+        a draw is blended in. This takes back about as much."""
+        return self._replace(power=self.power * (16 * self.power / (_pooled(self.power) + 1e-30)))
+
     def without_noise(self) -> "Waves":
         """Noise that is white in space and time is unpredictable in every wave alike, so the
         most predictable waves bound it."""

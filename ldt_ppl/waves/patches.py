@@ -82,9 +82,9 @@ class Patchwork:
 
         def part(i: int) -> np.ndarray:
             waves, weight = self.waves[i], self.patches[i].weight
-            gain = weight / np.sqrt(waves.variance() + 1e-30)[:, None, None]
+            gain = weight / np.sqrt(waves.sharpened().variance() + 1e-30)[:, None, None]
             waves = waves if noise else waves.without_noise()
-            return waves.draw(frames, weight.shape, generators[i]) * gain
+            return waves.sharpened().draw(frames, weight.shape, generators[i]) * gain
 
         return self._sum(part, frames)
 

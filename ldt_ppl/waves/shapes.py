@@ -48,5 +48,5 @@ class Shapes(NamedTuple):
         new = signal.fftconvolve(noise[:, None], kernel, "valid", axes=0)
         for _ in range(3):  # a gain that varies adds some contrast of its own
             mean, square = (ndimage.uniform_filter1d(x, clip, axis=0) for x in (new, new**2))
-            new /= np.sqrt(ndimage.gaussian_filter1d(square - mean**2, clip / 4, axis=0))
+            new *= np.sqrt(ndimage.gaussian_filter1d(1 / (square - mean**2), clip / 4, axis=0))
         return new[2 * clip :][:frames].astype(np.float32)
