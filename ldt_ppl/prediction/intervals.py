@@ -8,9 +8,16 @@ from ldt_ppl.camera.corrections import restored
 from ldt_ppl.checks import positive_number
 from ldt_ppl.models.backtest import least_shares, own_variance
 from ldt_ppl.prediction.of_fit import as_video, predictor_of, unknown_level
-from ldt_ppl.result import Result, typical_frame
+from ldt_ppl.result import Result, fitted_video, typical_frame
 from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memory import require_memory
+
+
+def _camera_variance(result: Result) -> np.ndarray:
+    """(M,): the mean square of what was corrected. The next frames will have such flaws too."""
+    change = result.video.values - np.asarray(fitted_video(result), float)
+    count = np.maximum(np.isfinite(change).sum(axis=0), 1)
+    return (np.nansum(change**2, axis=0) / count).ravel()
 
 
 @holding_interrupts()
@@ -27,6 +34,8 @@ def predictions(result: Result, ahead: int, prob: float) -> xr.Dataset:
     shares = shares[:, np.minimum(np.arange(frames), shares.shape[1] - 1)]  # later ones: the last
     layers = predictor.series.per_series(predictor.labels)
     level, own = unknown_level(result, predictor.series), own_variance(predictor)
+    if ahead and result.corrections is not None:
+        level = level + _camera_variance(result)
     mean, sd = np.full((2, frames, centre.size), np.nan)
     for rows, signal, variance in predictor.moments(ahead):
         variance = np.maximum(variance, shares[layers[rows]] * own[rows]) + level[rows, None]
