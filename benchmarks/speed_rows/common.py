@@ -93,14 +93,14 @@ def at_most(
     work: str, ours: float, name: str, base: float, limit: float, show: Callable = seconds
 ) -> str:
     ratio = ours / base
-    shown = f"{ratio:,.{(ratio < 100) + (ratio < 3)}f}×"
+    shown = f"{ratio:,.{2 if ratio < 3 else int(ratio < 100)}f}×"
     return row(
         work, show(ours), f"{name}: {show(base)}", shown, f"≤ {round(limit, 2):,}×", ratio <= limit
     )
 
 
 def faster(work: str, ours: float, name: str, base: float, limit: float) -> str:
-    shown = f"{base / ours:.{1 + (base / ours < 3)}f}× faster"
+    shown = f"{base / ours:.{2 if base < 3 * ours else 1}f}× faster"
     return row(
         work, seconds(ours), f"{name}: {seconds(base)}", shown, f"≥ {limit}×", base / ours >= limit
     )

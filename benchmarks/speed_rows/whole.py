@@ -77,7 +77,7 @@ def _costs(video: np.ndarray) -> dict[str, tuple]:
     return {
         "fit": tuple(costs),
         "sample": _cost(lambda n: fitted.sample(2 * n, tune=n, **chains, **quiet))[:2],
-        "monitor": _cost(lambda _: ldt.monitor(fitted, video, progressbar=False))[:2],
+        "monitor": _cost(lambda _: fitted.monitor(video, progressbar=False))[:2],
     }
 
 
