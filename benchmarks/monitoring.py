@@ -12,7 +12,6 @@ background, and then a 5×5 median.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -165,18 +164,19 @@ def speed(args: argparse.Namespace) -> pd.DataFrame:
 
 
 def memory(args: argparse.Namespace) -> pd.DataFrame:
-    """The command's peak resident memory."""
+    """The command's peak resident memory, on Linux. `ru_maxrss` would include this process's."""
     fit, video = walked_rings((48, 64), 100)
-    code = "import sys; from ldt_ppl.cli import main; sys.exit(main())"
+    code = "from ldt_ppl.cli import main; assert not main(); "
+    code += "print(open('/proc/self/status').read())"
     rows = {}
     with tempfile.TemporaryDirectory() as folder:
         fit.save(saved := Path(folder, "fit.nc"))
         write_frames((video[t % 100] for t in range(20_000)), clip := Path(folder, "long.mp4"))
         for frames in (2_000, 20_000):
             words = ["monitor", saved, clip, "--frames", f":{frames}", "--out", folder, "--force"]
-            with subprocess.Popen([sys.executable, "-c", code, *map(str, words)]) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            rows[frames] = np.nan if status else usage.ru_maxrss / 1024
+            command = [sys.executable, "-c", code, *map(str, words)]
+            status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+            rows[frames] = int(status.split("VmHWM:")[1].split()[0]) / 1024
     return pd.Series(rows).rename_axis("frames").to_frame("peak MiB")
 
 

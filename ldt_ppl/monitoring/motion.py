@@ -126,6 +126,7 @@ class Motion:
         score -= surround(score, 6) / (surround(counted.astype(np.float32), 6) + 1e-6)
         low, middle, high = np.percentile(score[counted], [25, 50, 75])
         score = (score - middle) / max((high - low) / 1.35, 0.15) * counted
+        higher: list[tuple[int, int, np.ndarray]] = []
         for _ in range(PEAKS):
             row, col = divmod(int(score.argmax()), score.shape[1])
             if (strength := SLOPE * (float(score[row, col]) - EVEN)) < FAINTEST:
@@ -134,6 +135,13 @@ class Motion:
             best = distances[:, row, col].argmax()
             white = whiteners[best] @ self._paths[best, :, row, col]
             direction = whiteners[best].T @ white / (white @ white)
+            # A strong patch is part of its neighbours' surround, which leaves them its opposite.
+            if any(
+                np.hypot(r - row, c - col) < 1.5 * SURROUND and other @ direction < 0
+                for r, c, other in higher
+            ):
+                continue
+            higher.append((row, col, self._paths[best, :, row, col]))
             centre = [
                 min(max(2 * point + self._travelled(step)[1] - step * DELAY // CELL, 0), size - 1)
                 for point, step, size in zip((row, col), STEPS[best], odds.shape, strict=True)
@@ -153,14 +161,17 @@ class Motion:
         window = tuple(slice(max(c - REACH, 0), c + REACH + 1) for c in centre)
         along = np.einsum("k,tkij->tij", direction, self._recent[:, :, *window])
         likeness = np.zeros_like(along[0])
-        weights = np.hanning(2 * DELAY + 3)[1:-1]
-        for lag, weight in enumerate(weights / weights.sum(), -DELAY):
+        span = int(np.clip(DELAY + 1 - strength, 1, DELAY))  # a plain intruder needs few frames
+        weights = np.hanning(2 * span + 3)[1:-1]
+        for lag, weight in enumerate(weights / weights.sum(), -span):
             down, right = (round(-s * lag / CELL) for s in step)
             likeness += weight * moved(
                 along[(self._time - DELAY + lag) % len(along)], down, right, 0
             )
         near = tuple(slice(max(min(c, REACH) - 2, 0), min(c, REACH) + 3) for c in centre)
-        if (top := likeness[near].max()) < PRESENT:
+        by_frame = along[:, *near].max(axis=(1, 2))
+        now = by_frame[(self._time - DELAY) % len(along)]
+        if (top := likeness[near].max()) < PRESENT or now < 0.2 * by_frame.max():
             return
         parts, _ = ndimage.label(likeness > 0.5 * OUTLINE * top)
         mine = parts == parts[near].flat[likeness[near].argmax()]

@@ -15,7 +15,7 @@ from ldt_ppl.video.grid import OPENING
 
 SURE = 1.0  # log odds; a patch that moves wrongly is learned, and so fades, if it stays below this
 LIVELY = 6.0  # levels: where the scene varies less, colour alone is the better judge
-LARGE = 50  # cells: what colour has found of this size needs no help, and would swamp the rest
+LARGE = 16  # cells: what colour has found of this size needs no help, and would swamp the rest
 UNSEEN = -7.0  # the log odds of what a camera's move brings into view
 
 

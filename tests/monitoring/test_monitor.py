@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 from watched import LAYERS, SHAPE, TRAIN, f_measure, fit_of, painted, shore, smooth_noise, square
 
+from ldt_ppl.datasets import rings
 from ldt_ppl.errors import VideoWarning
 from ldt_ppl.monitoring.calls import monitor
 
@@ -160,3 +161,14 @@ def test_other_footage_gets_one_warning(fit, frames):
     with pytest.warns(VideoWarning, match="another camera") as caught:
         monitor(fit, frames)
     assert len(caught) == 1
+
+
+def test_a_plain_patch_on_wild_motion_is_not_seen_before_it_comes_nor_beside_itself():
+    scene = rings(3, shape=(96, 96), frames=70, random_seed=0)
+    truth = square(20, 40, {t: 2 * t for t in range(8, 20)}, shape=(96, 96))
+    video = scene["video"].values
+    fit = fit_of(video[:50], np.zeros((96, 96), int))
+    found = monitor(fit, painted(video[50:], truth, 128))["foreground"].values
+    assert found[truth].mean() > 0.5
+    assert not found[:7].any()
+    assert not found[:, :32].any() and not found[:, 58:].any()
