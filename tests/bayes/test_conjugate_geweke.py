@@ -165,14 +165,8 @@ def test_the_sweep_keeps_the_joint_distribution(model):
     assert largest_z_score(model) < LIMIT
 
 
-def without_jacobian(right, dynamics, sums, bases, priors):
-    return right(dynamics, sums, bases, priors) - 11 * np.linalg.slogdet(bases)[1]
-
-
 BUGS = {
-    "basis": ("ldt", ridges, "log_ratio", without_jacobian),
     "level": ("ldt", ridges, "draw_levels", lambda right, *args: -right(*args)),
-    "scale": ("hierarchical", ridges, "propose_scales", lambda right, *x: (right(*x)[0], 0.0)),
     "covariances": (
         "fixed loadings",
         conjugate.InverseWishart,
@@ -187,6 +181,7 @@ BUGS = {
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_it_catches_a_bug_in_each_move(bug, monkeypatch):
+    """The moves of basis and scale change too little here: see test_ridge_moves.py."""
     model, owner, name, wrong = BUGS[bug]
     right = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *args: wrong(right, *args))
