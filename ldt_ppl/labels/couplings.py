@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ldt_ppl.runtime.threads import for_blocks
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.grid import OFFSETS
 from ldt_ppl.video.signals import correlation, dot
@@ -31,17 +32,18 @@ def edge_couplings(footage: Footage, strength: float) -> np.ndarray:
 
 def _edge_correlations(footage: Footage) -> np.ndarray:
     """(4, row, col): the mean of the correlations of two pixels' values and of their changes."""
-    rows, cols = footage.inside.shape
-    rho = np.zeros((len(OFFSETS), rows, cols))
-    height = max(BLOCK // footage.video[:, 0].size, 4)
-    for top in range(0, rows, height):
-        band = slice(top, top + height + 1)  # one more row, for the edges that point down
+    rho = np.zeros((len(OFFSETS), *footage.inside.shape))
+
+    def block(rows: slice) -> None:
+        band = slice(rows.start, rows.stop + 1)  # one more row, for the edges that point down
         y = (footage.video[:, band] - footage.pixel_mean[band]) / np.sqrt(footage.variance)
         y = y.reshape(*y.shape[:3], -1).astype(np.float32)
         y[:, ~footage.inside[band]] = np.nan
         change = np.diff(y, axis=0)
         change /= np.sqrt(np.abs(change) + 0.01)  # a few large events must not decide
-        rho[:, top : top + height] = (_correlations(y) + _correlations(change))[:, :height] / 2
+        rho[:, rows] = (_correlations(y) + _correlations(change))[:, : rows.stop - rows.start] / 2
+
+    for_blocks(block, len(footage.inside), max(BLOCK // footage.video[:, 0].size, 4))
     return rho
 
 
