@@ -1,6 +1,6 @@
 """How far the posterior can be trusted, and how the schemes compare.
 
-    python benchmarks/posterior.py schemes DIR        all six pairs of model and scheme
+    python benchmarks/posterior.py schemes DIR        every model under both kinds of EM
     python benchmarks/posterior.py clips              what several short clips gain
     python benchmarks/posterior.py frequency          how often intervals of a frequency hold
     python benchmarks/posterior.py mixing             cluster against single-site updates
@@ -13,6 +13,7 @@ import argparse
 import time
 import warnings
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import arviz as az
@@ -37,11 +38,12 @@ def cases(folder: Path) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
 
 
 def schemes(folder: Path) -> pd.DataFrame:
-    tables = []
+    tables, models = [], ("local", "hierarchical", "ldt", "aldt")
+    options = {"pairs": list(product(models, ("gibbs", "variational"))), **QUIET}
     for video, truth, k in cases(folder):
         if not tables:  # compile before timing
-            ldt.compare(video, k, **QUIET)
-        tables.append(ldt.compare(video, k, true_labels=truth, **QUIET).table)
+            ldt.compare(video[:, :16, :16], k, **options)
+        tables.append(ldt.compare(video, k, true_labels=truth, **options).table)
         plt.close("all")
     return pd.concat(tables).groupby(["model", "scheme"], sort=False).mean()
 

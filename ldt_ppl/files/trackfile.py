@@ -7,7 +7,7 @@ from ldt_ppl.files.fitfile import FIT, result_of
 from ldt_ppl.files.netcdf import Format, read_tree, write_tree
 from ldt_ppl.files.records import from_tree, to_tree
 
-TRACK = Format("track", version=1)
+TRACK = Format("track", version=FIT.version)
 
 
 def write_track(record: Any, path: str | os.PathLike[str]) -> None:
