@@ -28,6 +28,9 @@ def rings(
 
     Returns:
         `video` (time, row, col) in uint8, and the true `labels` (row, col), from the centre out.
+
+    Example:
+        >>> video = ldt.datasets.rings(3, random_seed=0)["video"]
     """
     n_layers, shape, frames = _check_sizes(n_layers, shape, frames)
     rng = generator(random_seed)
@@ -117,6 +120,9 @@ def simulate(
     Returns:
         `video` (time, row, col), the true `labels` (row, col) and `states` (layer, time, state),
         and the true parameters under the names of the fields of `Params`.
+
+    Example:
+        >>> scene = ldt.datasets.simulate(2, state_dim=2, random_seed=0)
     """
     n_layers, shape, frames = _check_sizes(n_layers, shape, frames)
     n = whole_number(state_dim, "state_dim")

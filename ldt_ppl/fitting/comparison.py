@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ldt_ppl import diagnostics, plots
+from ldt_ppl.bayes.scheme import by_sampling
 from ldt_ppl.checks import Seed, generator, label_image, one_of, whole_number
 from ldt_ppl.errors import InputError
 from ldt_ppl.fitting.call import fit
@@ -25,7 +26,8 @@ from ldt_ppl.search import explore
 from ldt_ppl.video.footage import check_footage, described, video_array
 
 _SCHEMES: dict[str, Any] = {name: {"inference": name} for name in SCHEMES} | {
-    "cluster": {"label_update": "cluster"}
+    "cluster": {"label_update": "cluster"},
+    "bayes": {},
 }
 
 
@@ -62,9 +64,10 @@ def compare(
     index with the other fits) and, given `true_labels`, `rand_index`.
 
     Args:
-        pairs: (model, scheme) tuples. A scheme is "gibbs", "cluster" (Gibbs with cluster updates)
-            or "variational". By default, the hierarchical model, the LDT and the ALDT by
-            Gibbs and by mean field.
+        pairs: (model, scheme) tuples. A scheme is "gibbs", "cluster" (Gibbs with cluster updates),
+            "variational" or "bayes" (Gibbs EM and then `Fit.sample`, scored at the parameters'
+            posterior means). By default, the hierarchical model, the LDT and the ALDT by Gibbs
+            and by mean field.
         holdout: how many frames to hold out; by default a tenth.
         init: a label image to start from, in place of the search's.
         options: other keywords of `fit`.
@@ -102,12 +105,10 @@ def compare(
     scores: dict[Any, Any] = {}
     for model, scheme in chosen:
         began = time.perf_counter()
-        result = fits[model, scheme] = fit(
-            frames[:-held], k, model=model, **_SCHEMES[scheme], **options
-        )
-        seconds = time.perf_counter() - began
+        result, converged = _run(frames[:-held], k, model, scheme, options)
+        fits[model, scheme], seconds = result, time.perf_counter() - began
         scores[model, scheme] = result.score(frames[-held:])
-        rows.append((seconds, _ess_per_second(result), result.converged))
+        rows.append((seconds, _ess_per_second(result), converged))
     index = pd.MultiIndex.from_tuples(chosen, names=["model", "scheme"])
     table = diagnostics.compare_scores(scores).set_axis(index)
     table["score"] = [x.attrs["nats_per_value"] for x in scores.values()]
@@ -117,6 +118,16 @@ def compare(
     if truth is not None:
         table["rand_index"] = [diagnostics.rand_index(one.labels, truth) for one in fits.values()]
     return Comparison(table, _figure(table, fits), fits)
+
+
+def _run(video: Any, k: int, model: str, scheme: str, options: dict[str, Any]) -> tuple[Fit, bool]:
+    """One pair's fit, and whether its EM converged or, in full Bayes, its chains agree."""
+    result = fit(video, k, model=model, **_SCHEMES[scheme], **options)
+    if scheme != "bayes":
+        return result, result.converged
+    shared = options.keys() & {"draws", "chains", "random_seed", "progressbar", "fixed"}
+    result = by_sampling(result, **{name: options[name] for name in shared})
+    return result, diagnostics.summary(result).status in ("ok", "frozen")
 
 
 def _check_pairs(pairs: Any, options: dict[str, Any]) -> list[tuple[str, str]]:

@@ -61,7 +61,11 @@ def _filter_step(*inputs: Tensor) -> list[Tensor]:
 
 class MarginalVideo(parts.Video):
     """The ALDT's video given the labels, with each pixel's states integrated out by the Kalman
-    filter. The arguments after `labels` are those of `Params`, and `clip` is as in `StatePaths`."""
+    filter. The arguments after `labels` are those of `Params`, and `clip` is as in `StatePaths`.
+
+    Example:
+        >>> ldt.MarginalVideo("video", z, A, Q, mu, S, C, r, observed=video)
+    """
 
     rv_type = ALDTVideoRV
 
@@ -137,6 +141,9 @@ def aldt_model(
 
     `explicit_states` adds `states` (row, col, time, state), which suits only small videos. The
     other arguments are as for `ldt_model`.
+
+    Example:
+        >>> model = ldt.aldt_model(video, params, explicit_states=True)
     """
     if not isinstance(explicit_states, bool):
         raise InputError(f"explicit_states is {explicit_states!r}. Pass True or False.")

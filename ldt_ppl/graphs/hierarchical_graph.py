@@ -29,7 +29,11 @@ class HierarchicalVideoRV(parts.VideoRV):
 
 
 class HierarchicalVideo(parts.Video):
-    """yᵢₜ ~ Normal(meanᵢ + cᵢ·xₜ[zᵢ], sᵢ r[zᵢ]), with `PixelLoadings` c and `PixelScales` s."""
+    """yᵢₜ ~ Normal(meanᵢ + cᵢ·xₜ[zᵢ], sᵢ r[zᵢ]), with `PixelLoadings` c and `PixelScales` s.
+
+    Example:
+        >>> ldt.HierarchicalVideo("video", z, x, c, s, p.noise_var, observed=video)
+    """
 
     rv_type = HierarchicalVideoRV
 
@@ -79,5 +83,8 @@ def hierarchical_model(
     `params.loadings` must be None. Draws of the loadings are large: leave them out with
     `pm.sample(var_names=["labels", "states"])`, unless you want a posterior predictive, which
     needs them and the scales. The arguments are as for `ldt_model`.
+
+    Example:
+        >>> model = ldt.hierarchical_model(video, fit.params, fit.label_prior)
     """
     return build(hierarchical.MODEL, declare, video, params, label_prior, mask)

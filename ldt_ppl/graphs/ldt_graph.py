@@ -32,6 +32,9 @@ class LayeredVideo(parts.Video):
 
     `states` are `StatePaths` in the LDT, and `PixelStates` in the ALDT. `loadings` are
     (layer, row, col[, channel], state).
+
+    Example:
+        >>> ldt.LayeredVideo("video", z, x, p.loadings, p.noise_var, observed=video)
     """
 
     rv_type = LayeredVideoRV
@@ -72,5 +75,8 @@ def ldt_model(
 
     `video` is (time, row, col[, channel]), with NaN where a value is missing. `mask` is True for
     pixels to leave out. The default prior is `LabelPrior()`.
+
+    Example:
+        >>> model = ldt.ldt_model(video, params, ldt.LabelPrior(coupling=0.8))
     """
     return build(ldt.MODEL, declare, video, params, label_prior, mask)

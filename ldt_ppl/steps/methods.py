@@ -104,6 +104,9 @@ class FFBS(_GibbsStep[Reader]):
 
     In the hierarchical model, pixel i has weight 1/sᵢ, and a Metropolis move then turns states
     and loadings together, (X, C) → (XR, CR⁻ᵀ), which neither conditional can do alone.
+
+    Example:
+        >>> pm.sample(step=[ldt.FFBS([model["states"]]), ldt.MRF([model["labels"]])])
     """
 
     name = "ffbs"
@@ -182,6 +185,9 @@ class MRF(LabelStep[LabelReader]):
     Args:
         label_update: "site", or "cluster" for a Swendsen-Wang sweep before each such sweep. With
             `pm.sample`, pass it as `mrf={"label_update": "cluster"}`.
+
+    Example:
+        >>> pm.sample(step=ldt.MRF(label_update="cluster"))
     """
 
     name = "mrf"

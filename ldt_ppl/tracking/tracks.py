@@ -74,12 +74,20 @@ class Track:
         return (totals / areas.where(areas > 0)).transpose("time", "layer", ...).rename("center")
 
     def to_dataframe(self) -> pd.DataFrame:
-        """A row for each `time` and `layer`: the `area`, and the centre's `row` and `col`."""
+        """A row for each `time` and `layer`: the `area`, and the centre's `row` and `col`.
+
+        Example:
+            >>> moving.to_dataframe().to_csv("areas.csv")
+        """
         columns = self.centers.to_dataset("axis").assign(area=self.areas)
         return columns[["area", "row", "col"]].to_dataframe(["time", "layer"])
 
     def write_overlay(self, path: str | os.PathLike[str], *, fps: float | None = None) -> None:
-        """Write the video tinted by layer, as .mp4 or .gif, by default at the video's own rate."""
+        """Write the video tinted by layer, as .mp4 or .gif, by default at the video's own rate.
+
+        Example:
+            >>> moving.write_overlay("overlay.mp4")
+        """
         video = self.video.values
         limits = pictures.grey_range(video[:: len(video) // 16 + 1])  # one for all, or it flickers
         frames = (
@@ -90,7 +98,11 @@ class Track:
 
     def to_pymc(self) -> pm.Model:
         """The PyMC model of this video at the fitted parameters. Its one free variable is `labels`:
-        start it from this track's, with `initvals`."""
+        start it from this track's, with `initvals`.
+
+        Example:
+            >>> pm.sample(model=moving.to_pymc(), initvals={"labels": moving.labels})
+        """
         footage = check_footage(self.video, self.labels.values[0] < 0)
         with serial_blas():
             prior = label_prior(footage, describe(footage)[1], self.frame_coupling)
@@ -103,7 +115,11 @@ class Track:
         return graph
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, for `load`. An old file is replaced only by a whole one."""
+        """Write one netCDF file, for `load`. An old file is replaced only by a whole one.
+
+        Example:
+            >>> moving.save("track.nc")
+        """
         write_track(self, path)
 
     def __repr__(self) -> str:

@@ -204,3 +204,17 @@ def test_the_overlay_shows_a_whole_frame_from_the_middle(fitted):
     video = fitted.video.copy()
     video[15:19, 0, 0] = np.nan
     assert plots.segmentation(replace(fitted, video=video)).get_title().endswith("frame 19")
+
+
+@pytest.mark.filterwarnings("ignore::ldt_ppl.errors.ConvergenceWarning")
+def test_full_bayes_is_a_third_scheme(scene, tmp_path):
+    pairs = [("ldt", "gibbs"), ("ldt", "bayes")]
+    options = {"state_dim": 2, "draws": 20, "random_seed": 0, "progressbar": False}
+    found = ldt.compare(scene["video"], 2, pairs=pairs, init=scene["labels"], **options)
+    em, bayes = (found.fits[pair] for pair in pairs)
+    assert "transition" not in em.idata.posterior
+    assert bayes.idata.posterior["transition"].sizes["draw"] == 20
+    assert (found.table["score"] > found.table["baseline"]).all()
+    bayes.save(tmp_path / "fit.nc")
+    loaded = ldt.load(tmp_path / "fit.nc").idata.posterior
+    np.testing.assert_array_equal(loaded["transition"], bayes.idata.posterior["transition"])
