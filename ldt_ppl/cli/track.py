@@ -1,6 +1,5 @@
 """`ldt-ppl track`."""
 
-import io
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,9 +27,8 @@ def add_arguments(add: Add) -> None:
 
 
 def run(args: Namespace) -> int:
-    import numpy as np
-
     from ldt_ppl.files.atomic import staging
+    from ldt_ppl.files.drawings import write_labels
     from ldt_ppl.files.outputs import claiming
 
     if len(sources(args)) > 1:
@@ -40,10 +38,9 @@ def run(args: Namespace) -> int:
         say_what_is_used(video, mask)
         options = given(args, "max_iter") | {"init": args.init and ldt_ppl.load(args.init)}
         result = ldt_ppl.track(video, args.layers, mask=mask, random_seed=args.seed, **options)
-        np.save(labels := io.BytesIO(), result.labels.values)
         with staging(args.out) as stage:
             result.save(stage("track.nc"))
-            stage("labels.npy").write_bytes(labels.getvalue())
+            write_labels(result.labels.values, stage("labels.npy"))
             _areas(result).to_csv(stage("areas.csv"), index=False)
             result.write_overlay(stage("overlay.mp4"))
     say(*str(result).splitlines(), f"Wrote {', '.join(FILES)} to {args.out}")
@@ -51,11 +48,10 @@ def run(args: Namespace) -> int:
 
 
 def _areas(result: "Track") -> "pd.DataFrame":
-    """With the source's frame numbers, and the seconds since the first if its rate is known."""
-    table, attrs = result.to_dataframe().reset_index(), result.video.attrs
-    if "frame" not in table:
-        table["frame"] = attrs["first_frame"] + table["time"] * attrs.get("frame_step", 1)
-    table["seconds"] = table["time"] / attrs.get("fps", float("nan"))
+    from ldt_ppl.export.tables import clock
+
+    table, when = result.to_dataframe().reset_index(), clock(result.video)
     table["share"] = table["area"] / table.groupby("time")["area"].transform("sum")
-    columns = ["frame", "seconds", "layer", "area", "share", "row", "col"]
-    return table[columns].round({"seconds": 4, "share": 6, "row": 2, "col": 2})
+    table = table.assign(**{name: x.repeat(result.n_layers) for name, x in when.items()})
+    columns = [*when, "layer", "area", "share", "row", "col"]
+    return table[columns].round({"time": 4, "share": 6, "row": 2, "col": 2})

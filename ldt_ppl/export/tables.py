@@ -51,7 +51,7 @@ def _areas(result: Result) -> np.ndarray:
 def traces(result: Result) -> pd.DataFrame:
     video, labels, k = fitted_video(result), result.labels.values, result.n_layers
     regions, names = _regions(labels, _zoom(video))
-    columns = _clock(video)
+    columns = clock(video)
     for groups, titles in ((labels, [f"layer_{j}" for j in range(k)]), (regions, names)):
         level, sums, _, counts = _sums(video.values, groups, len(titles))
         for title, signal in zip(
@@ -69,7 +69,8 @@ def frame_numbers(video: xr.DataArray) -> np.ndarray:
     return video.attrs.get("first_frame", 0) + video.attrs.get("frame_step", 1) * counts
 
 
-def _clock(video: xr.DataArray) -> dict[str, np.ndarray]:
+def clock(video: xr.DataArray) -> dict[str, np.ndarray]:
+    """The columns that place each frame in its source: `clip`, `frame` and `time`."""
     frames = frame_numbers(video)
     columns = {"clip": video["clip"].values} if "clip" in video.coords else {}
     columns["frame"] = frames

@@ -133,7 +133,7 @@ def test_the_command_writes_labels_an_overlay_and_areas(tmp_path, capsys):
     labels, areas = np.load(out / "labels.npy"), pd.read_csv(out / "areas.csv")
     assert wrong(labels, TRUTH[6:36]) < FIXED / 2
     np.testing.assert_array_equal(ldt.load(out / "track.nc").labels, labels)
-    assert areas.iloc[-1, :4].tolist() == [35, 2.9, 1, np.sum(labels[-1] == 1)]
+    assert areas.iloc[-1, :4].tolist() == [35, 3.5, 1, np.sum(labels[-1] == 1)]
     overlay = ldt.read_video(out / "overlay.mp4", color=True, max_side=44)
     assert (len(overlay), overlay.attrs["fps"]) == (30, 10)
     assert np.mean((overlay[..., 0] > overlay[..., 2]) == labels) > 0.98  # 1 is orange, 0 blue
