@@ -23,9 +23,9 @@ def test_it_imports_and_runs_where_numba_has_nowhere_to_cache():
         "import pkgutil, importlib, numpy as np, ldt_ppl\n"
         "for m in pkgutil.walk_packages(ldt_ppl.__path__, 'ldt_ppl.'):\n"
         "    importlib.import_module(m.name)\n"
-        "from ldt_ppl.kernels.linalg import inverse_roots\n"
+        "from ldt_ppl.kernels.linalg import inverse_root, inverse_roots\n"
         "root = inverse_roots(np.full((1, 1, 1), 4.0), 0.0)[0]\n"
-        "print(root.item(), inverse_roots.stats.cache_path)"
+        "print(root.item(), inverse_root.stats.cache_path)"
     )
     only = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     assert run(code, NUMBA_CACHE_DIR=os.path.join(os.devnull, "cache"), **only) == "0.5 None"

@@ -1,6 +1,7 @@
 """Several clips of one scene as one video, with a `clip` coordinate along time."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ldt_ppl.video.footage import Footage, clip_edges, described, video_array
 
 SAME_RATE = 0.01  # frame rates that differ by less than this share are one
 SAME_PICTURE = 0.8  # two clips' mean frames must correlate this well to tell their gains
+STILL = 0.1  # and at most this share of each one's variance may be motion that didn't average out
 
 
 def join_clips(clips: Iterable[Any]) -> xr.DataArray:
@@ -52,25 +54,27 @@ def join_clips(clips: Iterable[Any]) -> xr.DataArray:
 
 def clip_lights(footage: Footage) -> tuple[np.ndarray, np.ndarray]:
     """The (time[, channel]) gain and offset of each frame's clip, against the last clip. The gain
-    comes from the mean frames' contrast, and is 1 where those show no common picture."""
-    seen, pictures = footage.seen(), []
-    for start, end in zip(footage.edges[:-1], footage.edges[1:], strict=True):
+    comes from the mean frames' contrast, and is 1 where those show no common, still picture."""
+    seen = footage.seen()
+
+    def mean(start: int, end: int) -> np.ma.MaskedArray:
         total = np.sum(footage.video[start:end], axis=0, dtype=float, where=seen[start:end])
-        picture = np.ma.divide(total, seen[start:end].sum(axis=0))
-        pictures.append(picture.reshape(footage.inside.size, -1))
-    reference = next(picture for picture in pictures[::-1] if picture.count())
-    gain, offset = (
-        np.ones((len(pictures), reference.shape[1])),
-        np.zeros((len(pictures), reference.shape[1])),
-    )
+        return np.ma.divide(total, seen[start:end].sum(axis=0)).reshape(footage.inside.size, -1)
+
+    pictures, still = [], []
+    for start, end in pairwise(footage.edges):
+        pictures.append(mean(start, end))
+        error = (mean(start, (start + end) // 2) - mean((start + end) // 2, end)) / 2
+        still.append(np.ma.filled(error.var(axis=0) <= STILL * pictures[-1].var(axis=0), False))
+    last = max(clip for clip, picture in enumerate(pictures) if picture.count())
+    gain, offset = np.ones(np.shape(still)), np.zeros(np.shape(still))
     for clip, d in np.ndindex(gain.shape):
-        pair = np.ma.compress_rows(np.ma.column_stack([pictures[clip][:, d], reference[:, d]])).T
-        if pair.size:
+        both = np.ma.column_stack([pictures[clip][:, d], pictures[last][:, d]])
+        if (pair := np.ma.compress_rows(both).T).size:
             cov = np.cov(pair, ddof=0)
-            if cov[0, 1] > SAME_PICTURE * np.sqrt(cov[0, 0] * cov[1, 1]):
+            same = cov[0, 1] > SAME_PICTURE * np.sqrt(cov[0, 0] * cov[1, 1])
+            if same and still[clip][d] and still[last][d]:
                 gain[clip, d] = np.sqrt(cov[0, 0] / cov[1, 1])
             offset[clip, d] = pair[0].mean() - gain[clip, d] * pair[1].mean()
-    shape, lengths = (footage.n_frames, *footage.frame_shape[2:]), np.diff(footage.edges)
-    return gain.repeat(lengths, axis=0).reshape(shape), offset.repeat(lengths, axis=0).reshape(
-        shape
-    )
+    clips, shape = np.repeat(range(len(gain)), np.diff(footage.edges)), footage.frame_shape[2:]
+    return gain[clips].reshape(-1, *shape), offset[clips].reshape(-1, *shape)

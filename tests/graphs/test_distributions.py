@@ -100,7 +100,7 @@ def test_nan_in_observed_is_missing_and_does_not_split_the_variable():
     assert ours(model.initial_point()) == pytest.approx(built(model.initial_point()))
 
 
-@pytest.mark.parametrize("options", [{}, {"shape": (2, 3, 4)}, {"size": 3}])
+@pytest.mark.parametrize("options", [{}, {"shape": (2, 3, 4, 5)}, {"size": 3}])
 def test_a_variable_is_one_array_of_known_shape(options):
     with pytest.raises(InputError, match="dims= or shape="):
         ldt.Potts.dist([1, 1], **options)

@@ -319,7 +319,7 @@ def test_a_graph_by_hand_gets_its_gaps_and_gibbs_em_uses_that_step():
     ours, built = (sample(m, 10).posterior for m in (graph, case.graph()))
     np.testing.assert_allclose(ours["y_gaps"], built["gaps"])
     state = MODEL.start(case.problem(), LABELS, 2, 0)
-    steps = Gibbs(MODEL, case.problem(), state, "site").steps.methods
+    steps = Gibbs(MODEL, case.problem(), state, "site").steps
     assert [type(step) for step in steps] == [ldt.MRF, GapSweep]
 
 

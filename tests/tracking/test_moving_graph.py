@@ -186,7 +186,7 @@ def test_the_step_keeps_the_joint_distribution():
 
 def test_geweke_sees_a_lost_edge_between_frames(monkeypatch):
     make = potts.make_field
-    monkeypatch.setattr(potts, "make_field", lambda w, beta, lattice: make(w, beta[:4], lattice))
+    monkeypatch.setattr(potts, "make_field", lambda w, beta, *rest: make(w, beta[:4], *rest))
     assert geweke() > 4.5
 
 
