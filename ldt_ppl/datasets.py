@@ -76,10 +76,8 @@ def drifting(
     """
     n_layers, shape, frames = _check_sizes(n_layers, shape, frames)
     rng = generator(random_seed)
-    (time, row, col), lane = (
-        np.ogrid[:frames, : shape[0], : shape[1]],
-        shape[0] / max(n_layers - 1, 1),
-    )
+    (time, row, col) = np.ogrid[:frames, : shape[0], : shape[1]]
+    lane = shape[0] / max(n_layers - 1, 1)
     radius = 0.48 * min(lane, 0.6 * min(shape))
     labels, video = np.zeros((frames, *shape), np.int8), np.zeros((frames, *shape))
     for j, angle in enumerate(2 * np.pi * (np.arange(n_layers) + rng.random()) / n_layers):

@@ -53,10 +53,8 @@ def fitted_video(result: Result) -> xr.DataArray:
 
 def fitted_footage(result: Result) -> Footage:
     source, inside = result.video.values, result.labels.values >= 0
-    rounding, restarts = (
-        rounding_variance(source, seen_values(source, inside), result.video.attrs),
-        clip_edges(result.video)[1:-1],
-    )
+    rounding = rounding_variance(source, seen_values(source, inside), result.video.attrs)
+    restarts = clip_edges(result.video)[1:-1]
     mean = result.params.pixel_mean.values
     return Footage(fitted_video(result).values, inside, mean, np.nan, rounding, tuple(restarts))
 

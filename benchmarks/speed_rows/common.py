@@ -68,11 +68,9 @@ def in_new_process(code: str, video: np.ndarray, checkout: Path = HERE, **env: s
 def floor() -> Callable[[], object]:
     """The one product (N×T)(T×Kn) that a sweep of the standard video cannot do without."""
     rng = np.random.default_rng(0)
-    y, x, out = (
-        rng.normal(size=(110 * 160, 60)),
-        rng.normal(size=(60, 30)),
-        np.empty((110 * 160, 30)),
-    )
+    y = rng.normal(size=(110 * 160, 60))
+    x = rng.normal(size=(60, 30))
+    out = np.empty((110 * 160, 30))
     return lambda: np.matmul(y, x, out=out)
 
 

@@ -51,10 +51,8 @@ def dynamics(source: Any) -> xr.Dataset:
     def block(part: slice) -> Arrays:
         return _measure({name: x[part] for name, x in arrays.items()}, grid, shape)
 
-    parts, sizes = (
-        list(map_blocks(block, len(arrays["noise_var"]), _BATCH)),
-        [len(x) for x in coords.values()],
-    )
+    parts = list(map_blocks(block, len(arrays["noise_var"]), _BATCH))
+    sizes = [len(x) for x in coords.values()]
     last = {"spectrum": ["frequency"], "eigenvalues": ["mode"], "drift": ["axis"]}
     rate, found = attrs.get("fps", 1.0), xr.Dataset(coords=coords)
     zoom = np.divide(attrs.get("source_shape", shape[1:3]), shape[1:3])
@@ -70,10 +68,8 @@ def dynamics(source: Any) -> xr.Dataset:
     found["rhythm_probability"] = (found["peak_frequency"] > 0).mean(lead[:-1]) * 1.0
     if "drift" in found:
         down, right = found["drift"].transpose("axis", ...)
-        found["drift_speed"], found["drift_direction"] = (
-            np.hypot(down, right),
-            np.degrees(np.arctan2(-down, right)),
-        )
+        found["drift_speed"] = np.hypot(down, right)
+        found["drift_direction"] = np.degrees(np.arctan2(-down, right))
         found = found.assign_coords(axis=["row", "col"])
     time, frequency = ("s", "Hz") if "fps" in attrs else ("frames", "cycles per frame")
     said = {"time_unit": time, "frequency_unit": frequency}

@@ -136,10 +136,8 @@ class _Measure:
         for offset in ((0, distance), (distance, 0)):
             (here, there), both = ends(own.shape, offset), np.zeros(own.shape, bool)
             both[here] = own[here] & own[there]
-            rows, step = (
-                self._pixels(both),
-                (offset[0] * own.shape[1] + offset[1]) * self.series.channels,
-            )
+            rows = self._pixels(both)
+            step = (offset[0] * own.shape[1] + offset[1]) * self.series.channels
             products.append(
                 (self._changes(values, rows) * self._changes(values, rows + step)).ravel()
             )

@@ -53,12 +53,10 @@ def _full(rv: Tensor, value: Tensor, shape: Tensor) -> Tensor:
 
 
 class ConjugateNormalRV(PriorRV):
-    name, kind, parameters, positive = (
-        "ConjugateNormal",
-        conjugate.Normal,
-        ("mu", "sigma"),
-        ("sigma",),
-    )
+    name = "ConjugateNormal"
+    kind = conjugate.Normal
+    parameters = ("mu", "sigma")
+    positive = ("sigma",)
     roles = ("transition", "initial_mean", "loadings", "local_terms")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
@@ -87,12 +85,10 @@ class ConjugateNormal(Continuous):
 
 
 class StableTransitionRV(PriorRV):
-    name, kind, parameters, positive = (
-        "StableTransition",
-        conjugate.Stable,
-        ("mu", "sigma"),
-        ("sigma",),
-    )
+    name = "StableTransition"
+    kind = conjugate.Stable
+    parameters = ("mu", "sigma")
+    positive = ("sigma",)
     roles = ("transition",)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:

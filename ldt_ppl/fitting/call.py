@@ -5,6 +5,8 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
+
 from ldt_ppl import models
 from ldt_ppl.camera.doubts import doubts
 from ldt_ppl.checks import (
@@ -118,6 +120,8 @@ def fit(
     plan = make_plan(source, kind, n_layers, state_dim, label_prior, init, fixed, known)
     corrections = find_corrections(source, correct)
     footage = apply_corrections(source, corrections)
+    if footage.video.dtype.kind == "f" and np.isnan(footage.video).any():
+        check_memory(array.shape, kind, n_layers, state_dim, limits, gaps=True)
     with reporting(progressbar) as report:
         result = solve(footage, kind, scheme, plan, limits, label_update, rng, executor, report)
     result = replace(result, video=described(video, source.video), corrections=corrections)

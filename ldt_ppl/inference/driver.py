@@ -45,12 +45,10 @@ def solve(
     labels, k, rivals, criterion = plan.labels, plan.n_layers, plan.alternatives, None
     if k is None or (labels is None and (plan.params is None or plan.known is not None)):
         found = explore()
-        labels, k, rivals, criterion = (
-            found.labels,
-            found.n_layers,
-            found.alternatives,
-            found.criterion,
-        )
+        labels = found.labels
+        k = found.n_layers
+        rivals = found.alternatives
+        criterion = found.criterion
     prior = plan.prior or LabelPrior(edge_couplings(footage, model.strength), neighbors=8)
     prior = prior if plan.known is None else replace(prior, known=plan.known)
     if plan.params and "pixel_mean" in plan.fixed:

@@ -35,7 +35,12 @@ class Plan:
 
 
 def check_memory(
-    shape: tuple[int, ...], model: Model, n_layers: Any, state_dim: Any, limits: Limits
+    shape: tuple[int, ...],
+    model: Model,
+    n_layers: Any,
+    state_dim: Any,
+    limits: Limits,
+    gaps: bool = False,
 ) -> None:
     """Refuse, from the shape alone, a fit whose largest arrays would not fit in memory."""
     k = max(AUTO_LAYERS) if _is_auto(n_layers) else whole_number(n_layers, "n_layers")
@@ -47,7 +52,7 @@ def check_memory(
     )
     k, n = min(k, MAX_LAYERS), min(n, shape[0])
     frames, series, pixels = shape[0], float(np.prod(shape[1:])), float(shape[1] * shape[2])
-    per_series = model.floats_per_series(k, n, frames)
+    per_series = model.floats_per_series(k, n, frames) + gaps * model.floats_for_gaps(k, frames)
     per_draw = 2 * pixels + 8 * k * frames * n
     size = 8 * (series * per_series + pixels * (10 * k + 20) + 12 * k * frames * n * n)
     require_memory(

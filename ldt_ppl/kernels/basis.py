@@ -13,32 +13,35 @@ from ldt_ppl.runtime.compiling import kernel
 
 
 @kernel(fastmath=True)
-def _mix(sums: np.ndarray, a: int, b: int, block: tuple[float, float, float, float]) -> None:
-    """In place, rows a and b of `sums` become `block` times themselves."""
+def _mix(
+    sums: np.ndarray, m: int, a: int, b: int, block: tuple[float, float, float, float], both: bool
+) -> None:
+    """In place, rows a and b of `sums[m]` become `block` times themselves; with `both`, so do
+    those columns."""
     for v in range(sums.shape[1]):
-        p, q = sums[a, v], sums[b, v]
-        sums[b, v] = block[2] * p + block[3] * q
-        sums[a, v] = block[0] * p + block[1] * q
+        p, q = sums[m, a, v], sums[m, b, v]
+        sums[m, b, v] = block[2] * p + block[3] * q
+        sums[m, a, v] = block[0] * p + block[1] * q
+    for v in range(sums.shape[1] if both else 0):
+        p, q = sums[m, v, a], sums[m, v, b]
+        sums[m, v, b] = block[2] * p + block[3] * q
+        sums[m, v, a] = block[0] * p + block[1] * q
 
 
 @kernel(fastmath=True)
 def _walk(
     forms: np.ndarray,
-    sums: np.ndarray,
     anchor: np.ndarray,
-    first: np.ndarray,
-    gram: np.ndarray,
+    state: np.ndarray,
     excess: float,
     sizes: tuple[float, float],
     normal: np.ndarray,
     uniform: np.ndarray,
-) -> np.ndarray:
-    """The log prior of the path is anchor·first - ½ Σ forms ∘ sums; of the loadings, -½ tr gram."""
-    n = len(first)
-    state = np.empty((len(sums) + 3, n, n))  # the sums, the gram, the basis, `first` as a column
-    state[:-3], state[-3], state[-2], state[-1] = sums, gram, np.eye(n), 0.0
-    state[-1, :, 0] = first
-    trial, current = state.copy(), -np.inf
+) -> None:
+    """`state`, which is updated, stacks the sums, the gram, the basis, and `first` as a column.
+    The log prior of the path is anchor·first - ½ Σ forms ∘ sums; of the loadings, -½ tr gram."""
+    n, trial, current = len(anchor), state.copy(), -np.inf
+    flat_forms, flat_trial, flat_state = forms.ravel(), trial.ravel(), state.ravel()
     for move in range(-1, len(normal)):  # move -1 is the identity, which scores the start
         a, step, log_det = int(uniform[move, 0] * n), normal[move] * (move >= 0), 0.0
         b = int(uniform[move, 1] * n)
@@ -54,21 +57,17 @@ def _walk(
             angle = step * sizes[0] * 30.0 ** -uniform[move, 2]
             block = inverse = (np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle))
         for m in range(len(trial)):
-            _mix(trial[m], a, b, inverse if m == len(sums) else block)
-            if m <= len(sums):
-                _mix(trial[m].T, a, b, inverse if m == len(sums) else block)
+            _mix(trial, m, a, b, inverse if m == len(forms) else block, m <= len(forms))
         proposed = 0.0
         for u in range(n):
             proposed += anchor[u] * trial[-1, u, 0] - 0.5 * trial[-3, u, u]
-        flat_forms, flat_trial, flat_state = forms.ravel(), trial.ravel(), state.ravel()
         for v in range(len(flat_forms)):
             proposed -= 0.5 * flat_forms[v] * flat_trial[v]
+        source, target = flat_state, flat_trial
         if move < 0 or np.log(uniform[move, 3]) < proposed - current + excess * log_det:
-            state, trial, flat_state, flat_trial = trial, state, flat_trial, flat_state
-            current = proposed
-        for v in range(len(flat_trial)):
-            flat_trial[v] = flat_state[v]
-    return state[-2].copy()
+            source, target, current = flat_trial, flat_state, proposed
+        for v in range(len(target)):
+            target[v] = source[v]
 
 
 def draw_bases(
@@ -85,23 +84,13 @@ def draw_bases(
     pull = p.state @ a
     forms = np.stack([p.initial, a.mT @ pull, p.state, -2 * pull], axis=1)
     path = Paths(states).sums(edges)
-    sums = np.stack([path.first_outer, path.before, path.after, path.cross], axis=1)
+    eye = np.broadcast_to(np.eye(n), gram.shape)
+    sums = path.first_outer, path.before, path.after, path.cross
+    state = np.stack([*sums, gram, eye, path.first[:, :, None] * eye[:, :1]], axis=1)
     anchor = np.matvec(p.initial, dynamics.initial_mean)
     normal, uniform = rng.standard_normal((k, 4 * n)), 1 - rng.random((k, 4 * n, 4))
     uniform[..., :2] = 1 - uniform[..., :2]  # indices need [0, 1), the logarithm (0, 1]
-    return np.stack(
-        [
-            _walk(
-                forms[j],
-                sums[j],
-                anchor[j],
-                path.first[j].copy(),
-                gram[j],
-                float(frames - n_series[j]),
-                (1.0, 2 / np.sqrt(frames + n_series[j])),
-                normal[j],
-                uniform[j],
-            )
-            for j in range(k)
-        ]
-    )
+    for j, count in enumerate(n_series):
+        sizes = 1.0, 2 / np.sqrt(frames + count)
+        _walk(forms[j], anchor[j], state[j], float(frames - count), sizes, normal[j], uniform[j])
+    return state[:, -2]

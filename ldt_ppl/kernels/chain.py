@@ -83,10 +83,8 @@ def condition(
     paths, frames, n = h.shape
     models = widened(np.stack([a, p.state @ a, p.state, p.initial], axis=1))
     anchors, begins = np.matvec(p.initial, dynamics.initial_mean), restarts(edges, frames)
-    result, room = (
-        Conditional(np.zeros(j.shape), np.empty(h.shape), np.empty(j.shape)),
-        wide(8, n, n),
-    )
+    result = Conditional(np.zeros(j.shape), np.empty(h.shape), np.empty(j.shape))
+    room = wide(8, n, n)
     for k in range(paths if n else 0):
         _filter(models[k], anchors[k], h[k], j[k], begins, room, tuple(x[k] for x in result))
     return result

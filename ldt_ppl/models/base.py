@@ -49,6 +49,10 @@ class Model(ABC):
         """The most that a fit holds in memory at once."""
         return 2.5 * frames + 5 * k * n
 
+    def floats_for_gaps(self, k: int, frames: int) -> float:
+        """What missing values add to that."""
+        return 0.0
+
     def noise_floor(self, problem: Problem) -> float:
         return FLOOR * problem.variance
 
@@ -162,11 +166,9 @@ class Model(ABC):
     def forecast_entropy(self, problem: Problem, state: State) -> np.ndarray:
         """(K,): of a typical pixel's next frames, in nats a value and up to a constant. As in a
         stabilised forecast, the variance stays below the layer's own."""
-        dyn, gram, series = (
-            state.theta.dynamics,
-            self.loading_spread(problem, state),
-            problem.series,
-        )
+        dyn = state.theta.dynamics
+        gram = self.loading_spread(problem, state)
+        series = problem.series
         ahead = predict.propagate(dyn, dyn.initial_mean, 0 * dyn.state_cov, HORIZON).cov
         own = state.probs @ series.per_pixel(series.energy) / (problem.values(state.probs) + 1)
         variance = np.minimum(np.sum(gram[:, None] * ahead, axis=(2, 3)), own[:, None])

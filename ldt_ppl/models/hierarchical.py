@@ -94,10 +94,8 @@ class Hierarchical(Model):
         loadings = point["loadings"].reshape(len(series.count), n)
         weights = potts.one_hot(labels, k) / point["scales"].ravel()
         evidence, gram = layered.evidence(series, weights, [loadings] * k)
-        states, layers = (
-            draw_paths(theta, evidence, series, rng),
-            collapsed.series_layers(series, labels),
-        )
+        states = draw_paths(theta, evidence, series, rng)
+        layers = collapsed.series_layers(series, labels)
         sizes = np.bincount(layers + 1, minlength=k + 1)[1:]
         bases = basis.draw_bases(theta.dynamics, states, gram, sizes, rng, series.edges)
         turned = collapsed.by_layer(loadings, layers, np.linalg.inv(bases))

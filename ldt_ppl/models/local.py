@@ -50,6 +50,9 @@ class Local(_OnErrors):
     def floats_per_series(self, k: int, n: int, frames: int) -> float:
         return super().floats_per_series(k, n, frames) + (k + 2) * frames
 
+    def floats_for_gaps(self, k: int, frames: int) -> float:
+        return (3 * k + 4) * frames
+
     def pixel_mean(self, footage: Footage) -> np.ndarray:
         """With the gaps bridged. The error of the seen values' mean differs from one pixel to the
         next, and in a smooth texture it would outweigh the innovations."""
@@ -152,10 +155,8 @@ class Local(_OnErrors):
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
         local, k, parts, openings = _local(theta), len(theta.noise_var), [], []
         for point in draws:
-            labels, filled = (
-                point["labels"].ravel(),
-                Filled(problem.series, local.mix, point["gaps"]),
-            )
+            labels = point["labels"].ravel()
+            filled = Filled(problem.series, local.mix, point["gaps"])
             errors, none = filled.own(local, labels), Paths.none(k, problem.series.n_frames)
             point = {"states": none.mean} | point
             parts.append(self.of_draw(errors, k, point))
@@ -227,10 +228,8 @@ class Local(_OnErrors):
         factors = np.where(free, best, theta.channel_var)
         first = factors[:, 0]  # it stays 1: the states and the noise take its change instead
         theta = replace(theta, terms=terms, channel_var=factors / first[:, None])
-        state, turn = (
-            replace(state, theta=theta),
-            np.sqrt(first)[:, None, None] * np.eye(away.shape[-1]),
-        )
+        state = replace(state, theta=theta)
+        turn = np.sqrt(first)[:, None, None] * np.eye(away.shape[-1])
         return state if held else self.rescaled(problem, state, turn, first)
 
     def forecast_entropy(self, problem: Problem, state: State) -> np.ndarray:

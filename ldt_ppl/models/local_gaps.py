@@ -109,10 +109,8 @@ class GapField:
     def variance(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         """(G,): each gap's variance given the others, which is known, plus the variance of its
         mean given the others, which is taken from draws."""
-        total, rounds = (
-            self._values(self.units**2, np.linalg.inv(self.filled.mix) ** 2),
-            draws // LANES,
-        )
+        total = self._values(self.units**2, np.linalg.inv(self.filled.mix) ** 2)
+        rounds = draws // LANES
         for _ in range(rounds):
             right = self._pulls(LANES, rng)
             means = self._changes(_solve(self.transposed, right) - right)

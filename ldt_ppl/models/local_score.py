@@ -168,10 +168,8 @@ class Scorer:
         count, before = theta.dof + np.isfinite(clip).sum(axis=0), clip[-1]
         fits = self._learn(clip, squares, count)
         for _, errors, wider in frames:
-            cues, seen = (
-                volatility.cues(errors, before, np.sqrt(squares / count)),
-                np.isfinite(errors),
-            )
+            cues = volatility.cues(errors, before, np.sqrt(squares / count))
+            seen = np.isfinite(errors)
             result = np.zeros(errors.shape)
             for j, d in np.ndindex(fits.shape[:2]):
                 at = seen[d] & (self.labels == j)

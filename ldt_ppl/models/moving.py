@@ -207,10 +207,8 @@ class Moving(Model):
 
     def _statistics(self, problem: Problem, theta: Any, probs: np.ndarray) -> Statistics:
         clip, size = Held.of(problem.series), len(STENCIL) + 2
-        counts, grams = (
-            np.empty(theta.intercept.shape),
-            np.empty((*theta.intercept.shape, size, size)),
-        )
+        counts = np.empty(theta.intercept.shape)
+        grams = np.empty((*theta.intercept.shape, size, size))
         for j, d in np.ndindex(counts.shape):
             q = probs[j].reshape(problem.series.n_frames, -1).T * (
                 clip.seen[:, d] & clip.whole[:, d]

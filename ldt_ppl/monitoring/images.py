@@ -80,9 +80,7 @@ def slopes(images: np.ndarray) -> np.ndarray:
 
 def slopes_at(images: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     """The same for some pixels of (channel, row, col) images; one-sided at the edge."""
-    below, after = (
-        np.minimum(rows + 1, images.shape[1] - 1),
-        np.minimum(cols + 1, images.shape[2] - 1),
-    )
+    below = np.minimum(rows + 1, images.shape[1] - 1)
+    after = np.minimum(cols + 1, images.shape[2] - 1)
     down = images[:, below, cols] - images[:, np.maximum(rows - 1, 0), cols]
     return np.stack([down, images[:, rows, after] - images[:, rows, np.maximum(cols - 1, 0)]]) / 2

@@ -39,10 +39,8 @@ def dynamics(fit: Any, *, axes: Any = None) -> tuple[Axes, Axes]:
         points = found["drift"].sel(axis="col", drop=True) - 1j * found["drift"].sel(
             axis="row", drop=True
         )
-        unit, reach = (
-            f"(pixels / {found.time_unit.removesuffix('s') or 's'})",
-            1.2 * float(abs(points).max()) + 1e-9,
-        )
+        unit = f"(pixels / {found.time_unit.removesuffix('s') or 's'})"
+        reach = 1.2 * float(abs(points).max()) + 1e-9
         left.set(title="Drift", xlabel=f"rightward {unit}", ylabel=f"upward {unit}", aspect="equal")
         left.set(xlim=(-reach, reach), ylim=(-reach, reach))
         left.grid()

@@ -46,10 +46,8 @@ def score(result: Result, next_frames: Any) -> xr.DataArray:
         raise InputError(
             "Every value of next_frames is missing, masked or blank. Pass frames with data."
         )
-    new, predictor = (
-        Series.from_video(frames, result.params.pixel_mean.values, seen),
-        predictor_of(result),
-    )
+    new = Series.from_video(frames, result.params.pixel_mean.values, seen)
+    predictor = predictor_of(result)
     jacobian = -new.per_pixel((seen * np.log(gains)).reshape(len(frames), -1)) @ predictor.member.T
     density = predictor.log_predictive(new).T + jacobian
     baseline = _baseline(result, predictor.series, new) + jacobian.sum()

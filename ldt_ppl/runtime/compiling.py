@@ -12,8 +12,10 @@ def kernel(**options: Any) -> Callable[[Callable], Any]:
     """`numba.njit` without the GIL. The result is cached if there is any folder to write to; if
     not, each process compiles it again."""
 
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+
     def decorate(function: Callable) -> Any:
-        compiled: Any = njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+        compiled: Any = njit(**options)(function)
         with suppress(RuntimeError, AttributeError):  # no folder, or NUMBA_DISABLE_JIT
             compiled.enable_caching()
         return compiled

@@ -44,10 +44,8 @@ class Texture:
 
 def lone_labels(model: pm.Model, variables: Sequence[Tensor]) -> dict[str, Tensor] | None:
     """The inputs of a Potts variable that no video takes, so that its posterior is its prior."""
-    labels, videos = (
-        variables[0],
-        (rv for rv in model.basic_RVs if isinstance(rv.owner.op, VideoRV)),
-    )
+    labels = variables[0]
+    videos = (rv for rv in model.basic_RVs if isinstance(rv.owner.op, VideoRV))
     if (
         len(variables) > 1
         or not isinstance(labels.owner.op, PottsRV)

@@ -94,11 +94,9 @@ class LabelReader:
 class Reader(LabelReader):
     def __init__(self, texture: Texture) -> None:
         super().__init__(texture.inputs)
-        self.model, self.free, self.with_labels = (
-            texture.model,
-            texture.free,
-            texture.model.with_labels,
-        )
+        self.model = texture.model
+        self.free = texture.free
+        self.with_labels = texture.model.with_labels
         self._priors = texture.priors
         if "pixel_mean" in texture.priors:  # the series then stay, and the means are offsets
             self.inputs["pixel_mean"] = self.inputs["pixel_mean.center"]

@@ -51,10 +51,8 @@ def scored(by_frame):
 @pytest.mark.parametrize("memory", [0.0, 0.6])
 def test_the_standard_error_is_the_spread_of_the_difference(memory):
     rng = np.random.default_rng(0)
-    shared, own = (
-        5 * rng.normal(size=(300, 80)),
-        lfilter([1], [1, -memory], rng.normal(size=(300, 80))),
-    )
+    shared = 5 * rng.normal(size=(300, 80))
+    own = lfilter([1], [1, -memory], rng.normal(size=(300, 80)))
     tables = [
         diagnostics.compare_scores({"a": scored(x), "b": scored(x - 3 + y)})
         for x, y in zip(shared, own, strict=True)

@@ -81,10 +81,8 @@ def by_hand(name="", dims=(None, None)):
 @pytest.mark.parametrize("dims", [(None, None), (("texture", "t", "n"), "texture")])
 def test_names_do_not_matter(healthy, name, dims):
     model = by_hand(name, dims)
-    idata, (z, x, first, y) = (
-        sample(model, 400, chains=2),
-        map(model.name_for, ("z", "x", "first", "y")),
-    )
+    idata = sample(model, 400, chains=2)
+    (z, x, first, y) = map(model.name_for, ("z", "x", "first", "y"))
     table, plain = (diagnostics.summary(one).table for one in (idata, healthy))
     assert table[:-2].equals(plain) and table.index[-1] == f"{first}[1]"
     swapped = diagnostics.align(idata, 1 - idata.posterior[z].values[0].mean(axis=0).round())

@@ -71,10 +71,8 @@ def test_layout_does_not_matter_and_the_input_is_left_alone(plain, convert):
 
 def test_a_masked_array_is_the_same_as_nan():
     hidden = np.random.default_rng(0).random(VIDEO.shape) < 0.2
-    masked, holed = (
-        quick_fit(np.ma.array(VIDEO, mask=hidden), 2),
-        quick_fit(np.where(hidden, np.nan, VIDEO), 2),
-    )
+    masked = quick_fit(np.ma.array(VIDEO, mask=hidden), 2)
+    holed = quick_fit(np.where(hidden, np.nan, VIDEO), 2)
     np.testing.assert_array_equal(masked.labels, holed.labels)
     assert np.isnan(masked.video).sum() == hidden.sum() and rand_index(masked.labels, TRUTH) > 0.95
 

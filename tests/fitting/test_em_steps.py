@@ -97,10 +97,8 @@ def test_the_hierarchical_m_step_is_the_maximum(fixed):
         total = stats.multivariate_normal(prior.mean.ravel(), prior.joint_cov).logpdf(paths).sum()
         for point in points:
             own = point["labels"] == 0
-            errors, var = (
-                y[:, own] - point["states"][0] @ point["loadings"][own].T,
-                point["scales"][own] * noise_var,
-            )
+            errors = y[:, own] - point["states"][0] @ point["loadings"][own].T
+            var = point["scales"][own] * noise_var
             total -= 0.5 * np.nansum(errors**2 / var + np.log(var))
         return total
 
@@ -162,10 +160,8 @@ def test_the_bound_never_falls(scene, model, gaps):
 @pytest.mark.parametrize("prior", [PRIOR, ldt.LabelPrior(0.0, [1, 1e-12])])
 def test_the_bound_is_below_the_evidence_and_tight_when_the_labels_are_certain(model, prior):
     video, params = tiny(gaps="random")
-    likelihood, coupling = (
-        exact_likelihood(model, video, params),
-        np.full((2, 1, 1), prior.coupling),
-    )
+    likelihood = exact_likelihood(model, video, params)
+    coupling = np.full((2, 1, 1), prior.coupling)
     images = oracles.all_labelings(np.ones((2, 3), bool), 2)
     evidence = logsumexp(
         [oracles.potts_log_prior(z, prior.weights, coupling) + likelihood(z) for z in images]

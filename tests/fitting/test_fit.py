@@ -182,11 +182,9 @@ def test_it_warns_when_it_stops_early_or_a_layer_empties(scene):
 @pytest.mark.parametrize("inference", ["gibbs", "variational"])
 def test_ctrl_c_keeps_the_last_whole_iteration_and_init_continues(scene, monkeypatch, inference):
     options = {"init": scene["labels"], "inference": inference, "state_dim": 2}
-    whole, maximize, calls = (
-        quick_fit(scene["video"], 2, max_iter=2, **options),
-        Hierarchical.maximize,
-        [],
-    )
+    whole = quick_fit(scene["video"], 2, max_iter=2, **options)
+    maximize = Hierarchical.maximize
+    calls = []
 
     def interrupted(*args):
         calls.append(maximize(*args))

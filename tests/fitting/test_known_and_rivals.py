@@ -20,10 +20,8 @@ KNOWN[0, 0] = 2  # against all the evidence
 @pytest.mark.parametrize("update", ["site", "cluster"])
 def test_known_labels_match_enumeration(update):
     (video, params), known = tiny(), np.array([[1, -1, -1], [-1, -1, 0]])
-    prior, likelihood = (
-        ldt.LabelPrior(0.6, [1.0, 1.6], known=known),
-        exact_likelihood("ldt", *tiny()),
-    )
+    prior = ldt.LabelPrior(0.6, [1.0, 1.6], known=known)
+    likelihood = exact_likelihood("ldt", *tiny())
 
     def obeyed(z):
         return 0.0 if (z == known)[known >= 0].all() else -np.inf

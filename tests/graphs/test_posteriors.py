@@ -69,11 +69,9 @@ def test_the_statistics_are_the_logp_of_the_draw():
     video, params = tiny(gaps="mixed")
     model = ldt.ldt_model(video, params, ldt.LabelPrior(0.5, [1.0, 1.6], 8))
     idata, logp = sample(model, 20).isel(chain=0), model.compile_logp(mode="FAST_COMPILE")
-    stats, z, x = (
-        idata.sample_stats,
-        idata.posterior["labels"].values,
-        idata.posterior["states"].values,
-    )
+    stats = idata.sample_stats
+    z = idata.posterior["labels"].values
+    x = idata.posterior["states"].values
     exact = [logp({"labels": a, "states": b}) for a, b in zip(z, x, strict=True)]
     np.testing.assert_allclose(stats["log_joint"], exact)
     border = sum(np.count_nonzero(np.diff(z, axis=axis), axis=(1, 2)) for axis in (1, 2))

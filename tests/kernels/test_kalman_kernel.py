@@ -68,10 +68,8 @@ def test_a_pixels_result_does_not_depend_on_how_many_come_with_it(pixels):
 @every_kind
 def test_likelihood_and_moments_match_statsmodels(gaps, channels):
     case = Case(gaps, channels, n=4, frames=40)
-    smoothed, densities = (
-        kalman.smooth(*in_layer(case, 1)),
-        kalman.log_densities(*in_layer(case, 1)),
-    )
+    smoothed = kalman.smooth(*in_layer(case, 1))
+    densities = kalman.log_densities(*in_layer(case, 1))
     a, q, _, _ = model = case.models[1]
     for i, (y, c) in enumerate(zip(case.pixels, case.pixel_loadings[1], strict=True)):
         mean, cov, lag_cov, density = oracles.statsmodels_smoother(model, y, c, case.noise_var[1])

@@ -131,10 +131,8 @@ def test_filling_in_beats_the_mean_and_knows_its_error(scene, model):
     filled = quick_fit(
         video, 2, model=model, state_dim=2, init=scene["labels"], max_iter=10
     ).reconstruct()
-    errors, naive = (
-        (truth - filled["mean"].values)[hidden],
-        (truth - np.nanmean(video, axis=0))[hidden],
-    )
+    errors = (truth - filled["mean"].values)[hidden]
+    naive = (truth - np.nanmean(video, axis=0))[hidden]
     assert errors.std() < naive.std()
     assert 0.8 < np.std(errors / filled["sd"].values[hidden]) < 1.25
 
