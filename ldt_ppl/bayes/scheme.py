@@ -29,8 +29,10 @@ def by_sampling[R: Result](fit: R, draws: int = 500, **options: Any) -> R:
 
     idata = sample(fit, draws, callback=note, **options)
     states = None if fit.states is None else fit.states.copy(data=means.pop("states"))
-    held = {str(name): x.values for name, x in idata["constant_data"].data_vars.items()}
-    labels = idata["posterior"]["labels"].values
+    held: dict[str, Any] = {
+        str(name): x.values for name, x in idata["constant_data"].data_vars.items()
+    }
+    labels = np.asarray(idata["posterior"]["labels"])
     probs = frequencies(labels.reshape(-1, *fit.labels.shape), fit.n_layers)
     likeliest = np.where(fit.labels < 0, -1, probs.argmax(axis=0)).astype(np.int8)
     return replace(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class Start:
             basis = np.linalg.cholesky(floored(spread, 1e-6 * spread.max() + 1e-100)).mT
             loadings = theta.loadings @ np.linalg.inv(basis)
             theta = replace(theta, dynamics=theta.dynamics.in_basis(basis), loadings=loadings)
-            params = Params(**vars(params) | theta.arrays(series.frame_shape))
+            turned: dict[str, Any] = theta.arrays(series.frame_shape)
+            params = replace(params, **turned)
             paths = paths.in_basis(basis) if paths.mean.size else paths
         state_var = np.einsum("kaa->k", theta.dynamics.state_cov + theta.dynamics.initial_cov)
         if paths.mean.size:

@@ -36,8 +36,10 @@ def run(args: Namespace) -> int:
     with claiming(args.out, FILES, args.force):
         video, mask = reading(args).read(args.videos)
         say_what_is_used(video, mask)
-        options = given(args, "max_iter") | {"init": args.init and ldt_ppl.load(args.init)}
-        result = ldt_ppl.track(video, args.layers, mask=mask, random_seed=args.seed, **options)
+        options, init = given(args, "max_iter"), args.init and ldt_ppl.load(args.init)
+        result = ldt_ppl.track(
+            video, args.layers, mask=mask, init=init, random_seed=args.seed, **options
+        )
         with staging(args.out) as stage:
             result.save(stage("track.nc"))
             write_labels(result.labels.values, stage("labels.npy"))

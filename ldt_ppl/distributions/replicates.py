@@ -36,6 +36,5 @@ def refuse_noise(function: FunctionGraph) -> None:
                 "fit.labels}). Or call fit.reconstruct() or diagnostics.predictive_check(fit).",
             )
             at = 2 + list(given).index(role)  # after the generator and the size
-            function.change_node_input(
-                node, at, refuse(node.inputs[at], False), import_missing=True
-            )
+            refused = refuse.make_node(node.inputs[at], False).out
+            function.change_node_input(node, at, refused, import_missing=True)

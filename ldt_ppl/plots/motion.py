@@ -63,8 +63,9 @@ def dynamics(fit: Any, *, axes: Any = None) -> tuple[Axes, Axes]:
             )
         if own["rhythm_probability"] > 0.5:
             peak = float(own["peak_frequency"].where(own["peak_frequency"] > 0).median())
-            at = peak, np.interp(peak, found["frequency"], curve)
-            right.annotate(f"{peak:.3g}", at, (5, 0), textcoords="offset points", color=color)
+            corner = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
+            below = -5, -13 * (len(right.texts) + 1)
+            right.annotate(f"peak at {peak:.3g}", (1, 1), below, color=color, **corner)
     right.set(
         title="Spectrum", xlabel=f"frequency ({found.frequency_unit})", ylabel="power density"
     )
