@@ -4,6 +4,8 @@ PyMC draws whatever a trace lacks from its prior, and traces usually lack the pi
 the function being compiled shows this: what comes from the trace is one of its inputs.
 """
 
+from typing import Any
+
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.graph.traversal import ancestors
@@ -36,5 +38,5 @@ def refuse_noise(function: FunctionGraph) -> None:
                 "fit.labels}). Or call fit.reconstruct() or diagnostics.predictive_check(fit).",
             )
             at = 2 + list(given).index(role)  # after the generator and the size
-            refused = refuse.make_node(node.inputs[at], False).out
+            refused: Any = refuse(node.inputs[at], False)
             function.change_node_input(node, at, refused, import_missing=True)
