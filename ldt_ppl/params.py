@@ -26,7 +26,8 @@ DIMS = {
 }
 DYNAMICS = ("transition", "state_cov", "initial_mean", "initial_cov")
 OF_COLOR = ("channel_var", "color_mix")
-OF_SOME_MODELS = ("loadings", "local_terms", "opening_var", *OF_COLOR)
+OF_LOCAL = ("local_terms", "opening_var", *OF_COLOR)
+OF_SOME_MODELS = ("loadings", *OF_LOCAL)
 OPTIONAL = (*OF_SOME_MODELS, "pixel_mean")
 _OFFSETS = {
     name: ("offset", x) for name, x in zip(("lag", "down", "right"), STENCIL.T, strict=True)

@@ -12,7 +12,7 @@ from ldt_ppl.errors import InputError
 from ldt_ppl.inference.em import Limits
 from ldt_ppl.labels.prior import LabelPrior, check_known, prior_arrays
 from ldt_ppl.models.base import Model
-from ldt_ppl.params import FIELDS, OF_SOME_MODELS, Params, check_params
+from ldt_ppl.params import FIELDS, OF_LOCAL, OF_SOME_MODELS, Params, check_params
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.search import AUTO_LAYERS
@@ -99,6 +99,8 @@ def make_plan(
         labels = init
     if held and params is None:
         raise InputError("fixed takes its values from init. Pass a Params or a Fit as init.")
+    if held - set(model.parameters) >= set(OF_LOCAL):  # a list made from `fields(Params)`
+        held = held - set(OF_LOCAL)
     for name in held & set(OF_SOME_MODELS) - set(model.parameters):
         raise InputError(f"The {model.name} model estimates no {name}. Take them out of fixed.")
     if isinstance(init, Result | Params) and init.n_layers != k:

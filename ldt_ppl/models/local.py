@@ -180,7 +180,7 @@ class Local(_OnErrors):
                 clip = clip.swept(theta, layers, weights, signals, still)
                 pixels = Collapsed(clip.each(theta), state.paths, theta.noise_var, theta.dof)
             new, stats = self.updated(pixels, state, probs)
-            entropy = new.entropy + 0.5 * np.log(2 * np.pi * np.e * clip.variances).sum()
+            entropy = new.entropy + 0.5 * (1 + np.log(2 * np.pi * clip.variances)).sum()
             new = replace(
                 _state(new), gaps=clip.gaps, gap_variances=clip.variances, entropy=entropy
             )

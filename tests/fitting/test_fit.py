@@ -1,5 +1,6 @@
 """`fit` as users call it."""
 
+import dataclasses
 import os
 import signal
 import threading
@@ -243,3 +244,12 @@ def test_a_dof_of_ones_own_is_kept_and_saved(scene, tmp_path):
     given = replace(true_params(scene, "hierarchical"), dof=7.5)
     quick_fit(scene["video"], 2, init=given).save(tmp_path / "fit.nc")
     assert ldt.load(tmp_path / "fit.nc").params.dof == 7.5
+
+
+def test_fixed_may_list_every_field_of_params(scene):
+    given = quick_fit(scene["video"], 2, model="ldt", state_dim=2, init=scene["labels"]).params
+    every = [field.name for field in dataclasses.fields(given)]
+    fit = quick_fit(scene["video"], 2, model="ldt", init=given, fixed=every)
+    np.testing.assert_allclose(fit.params.transition, given.transition)
+    with pytest.raises(ldt.errors.InputError, match="estimates no local_terms"):
+        quick_fit(scene["video"], 2, model="ldt", init=given, fixed=["local_terms"])
