@@ -81,4 +81,6 @@ def least_shares(model: Model, predictor: Predictor) -> np.ndarray:
     for j, h in np.ndindex(shares.shape):
         if np.isfinite(some := needed[layers == j, h]).any():
             shares[j, h] = np.nanquantile(some, LEVEL)
-    return shares
+    # Pixels that were still until the last frames give enormous shares. But `own_variance` counts
+    # those frames, and no value of T lies further than √T sds from their mean.
+    return np.minimum(shares, predictor.series.n_frames / ndtri(0.5 + LEVEL / 2) ** 2)

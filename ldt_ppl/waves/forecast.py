@@ -84,6 +84,8 @@ class Forecaster:
         growth = np.sqrt(np.arange(1, ahead + 1) / len(tested))[:, None]
         sizes = np.minimum(tested[-1] * growth, limit)
         sizes[: len(tested)] = tested[:ahead]
+        # As in `least_shares`: `spread` already counts what surprised a backtest of still pixels.
+        sizes = np.minimum(sizes, np.sqrt(len(self.video)) / ndtri(0.5 + LEVEL / 2))
         variance = (sizes[:, None, self.labels] * self.spread) ** 2
         return self._after(self.video, ahead), np.maximum(variance, self.floor)
 

@@ -185,3 +185,12 @@ def test_synthesis_follows_its_seed(fitted):
 def test_bad_arguments(small, call):
     with pytest.raises(InputError):
         call(small[0])
+
+
+@pytest.mark.parametrize("model", ["hierarchical", "local"])
+def test_something_that_enters_a_still_scene_at_the_end_keeps_intervals_in_range(model):
+    rng = np.random.default_rng(0)
+    video = rng.normal(100, 0.2, (40, 12, 12))
+    video[-5:, :, :8] += rng.normal(0, 50, (5, 12, 8))
+    fit = quick_fit(video, 1, model=model, state_dim=2, correct=False)
+    assert fit.forecast(10)["sd"].max() < np.ptp(video)
