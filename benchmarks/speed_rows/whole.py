@@ -29,24 +29,31 @@ FPS = 25
 TWO_THREADS = """
 import os
 from threadpoolctl import threadpool_limits
+from ldt_ppl.runtime.threads import together
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, range(os.cpu_count()))
 ldt.fit(video[:30, :48, :48], 2, max_iter=1, draws=1)
-times, fits = [], []
-for count in (2, 1, 1, 2):
+times, fits, square = [], [], np.ones((300, 300))
+products = lambda: sum((square @ square)[0, 0] for _ in range(300))
+for count in (2, 1) * 6:
     with threadpool_limits(count, "blas"):
         began = time.perf_counter()
-        fits.append(ldt.fit(video, 2, random_seed=0))
-        times.append(time.perf_counter() - began)
+        fits = [*fits[:1], ldt.fit(video, 2, random_seed=0)]
+        middle = time.perf_counter()
+        together(products, products)
+        times.append((middle - began, time.perf_counter() - middle))
     assert all(getattr(fits[-1], x).equals(getattr(fits[0], x)) for x in ("label_probs", "states"))
-result = min(times[0], times[3]), min(times[1:3])
+result = np.reshape(times, (-1, 2, 2)).min(axis=0).T.tolist()
 """
 
 
 def threads(clip: Path | None) -> Iterator[str]:
+    """The best of six runs. The second row says what the machine's second core is worth."""
     video = larger_video(clip)
-    two, one = in_new_process(TWO_THREADS, video, OPENBLAS_NUM_THREADS="2")
-    yield faster(f"Default `fit` of {size_of(video)} on two threads", two, "one thread", one, 1.6)
+    found = in_new_process(TWO_THREADS, video, OPENBLAS_NUM_THREADS="2")
+    works = f"Default `fit` of {size_of(video)}", "For comparison, two runs of matrix products,"
+    for work, (two, one) in zip(works, found, strict=True):
+        yield faster(f"{work} on two threads", two, "one thread", one, 1.6)
 
 
 def synthesis(clip: Path | None) -> Iterator[str]:

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from ldt_ppl import models
-from ldt_ppl.kernels.conjugate import radius
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.kernels.gaps import Holes
 from ldt_ppl.kernels.linalg import floored, mean_outer
+from ldt_ppl.kernels.stable import radius
 from ldt_ppl.labels import potts
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.state import Point, Problem

@@ -14,8 +14,7 @@ SIGNIFICANT = 4.0  # standard errors
 def doubts(footage: Footage, labels: np.ndarray) -> list[str]:
     """Reasons not to trust these (row, col) labels, each with its remedy."""
     video = with_channels(footage.video)
-    frames = sum(not np.isnan(frame[footage.inside]).all() for frame in video)
-    if frames < FEWEST_FRAMES:
+    if (frames := footage.present.sum()) < FEWEST_FRAMES:
         return [
             f"The video has only {frames} frames with data, too few to tell one motion from "
             "another, so the layers may mean nothing. Pass 20 frames or more."

@@ -5,12 +5,14 @@ fire. Values are (time, channel, pixel), with NaN where they are missing or clip
 of the span. Gains and offsets are (time, channel, 1).
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ldt_ppl.camera.measures import average, quantile, ratio
 from ldt_ppl.camera.shared import DISSENT, is_shared
+from ldt_ppl.runtime.threads import map_tasks
 
 ROUNDS = 6
 FLOOR = 1e-3**2  # no pixel counts as stiller than this, about the rounding error of 8 bits
@@ -35,8 +37,9 @@ def find_exposure(values: np.ndarray, tiles: np.ndarray) -> Exposure | None:
     """The exposure of each frame beside the clip's usual one, if it clearly changes."""
     found, mean = None, average(values, 0)
     best = mean
-    for with_offset in (False, True):  # an offset must earn its place against gain alone
-        exposure, picture = _fit(values, with_offset)
+    kinds = (False, True)  # an offset must earn its place against gain alone
+    fits = list(map_tasks(partial(_fit, values), kinds))
+    for with_offset, (exposure, picture) in zip(kinds, fits, strict=True):
         fitted = exposure.of(picture)
         before, after = (average((values - x) ** 2, 0) + FLOOR for x in (best, fitted))
         # Two free numbers can mimic any two flat regions; once gain is proved, they are safe.

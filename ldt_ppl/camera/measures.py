@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ldt_ppl.video.grid import GOLDEN
+
 SAMPLE = 3000  # values of each frame; a long clip has fewer
 LONG = 300  # frames
 TILES = 6  # along each side
@@ -105,8 +107,8 @@ class Sample:
     def of(cls, usable: np.ndarray, channels: int = 1, frames: int = 1) -> "Sample":
         places = np.flatnonzero(usable)
         most = int(SAMPLE / channels * np.clip(LONG / frames, 0.25, 1))
-        if len(places) > most:  # steps of the golden ratio fall into no row or column
-            turns = np.arange(most) * (np.sqrt(5) - 1) / 2 % 1
+        if len(places) > most:
+            turns = np.arange(most) * GOLDEN % 1
             places = places[np.unique((turns * len(places)).astype(int))]
         return cls(*np.divmod(places, usable.shape[1]))
 

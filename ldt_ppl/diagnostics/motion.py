@@ -11,6 +11,7 @@ from ldt_ppl.errors import InputError
 from ldt_ppl.kernels.dynamics import Dynamics
 from ldt_ppl.kernels.predict import propagate
 from ldt_ppl.kernels.rhythms import Motion, Waves
+from ldt_ppl.kernels.stable import radius
 from ldt_ppl.labels.potts import one_hot
 from ldt_ppl.params import DIMS, DYNAMICS
 from ldt_ppl.prediction.of_fit import fitted_of
@@ -107,8 +108,8 @@ def _state_moments(arrays: Arrays, frames: int) -> tuple[np.ndarray, np.ndarray]
     if (x := arrays.get("states")) is not None:
         return x.mean(axis=1), x.mT @ x / frames
     prior = Dynamics(*(arrays[name] for name in DYNAMICS))
-    radius = np.abs(np.linalg.eigvals(prior.transition)).max(axis=1)[:, None, None]
-    prior = Dynamics(prior.transition / np.maximum(radius, 1), *prior.arrays()[1:])
+    excess = np.maximum(radius(prior.transition), 1)[:, None, None]
+    prior = Dynamics(prior.transition / excess, *prior.arrays()[1:])
     paths = propagate(prior, prior.initial_mean, prior.initial_cov, frames)
     return paths.mean.mean(axis=1), paths.second.mean(axis=1)
 

@@ -13,6 +13,7 @@ from pytensor.gradient import disconnected_grad
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError
 from ldt_ppl.kernels import conjugate
+from ldt_ppl.kernels.stable import radius
 
 PRIOR_STEPS = 100
 _ANY = range(6)
@@ -94,7 +95,7 @@ class StableTransitionRV(PriorRV):
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         prior, a = self.prior(shape, *args), np.zeros(shape)
         for _ in range(PRIOR_STEPS):
-            if conjugate.radius(trial := rng.normal(*prior)).max() < 1:
+            if radius(trial := rng.normal(*prior)).max() < 1:
                 return trial
         for _ in range(PRIOR_STEPS):
             a = prior.draw(0.0, np.zeros((len(a), a[0].size)), a, rng)

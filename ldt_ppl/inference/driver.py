@@ -22,9 +22,11 @@ from ldt_ppl.params import Params
 from ldt_ppl.result import Result
 from ldt_ppl.runtime.hooks import warn
 from ldt_ppl.runtime.progress import Report
-from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.runtime.threads import serial_blas, together
+from ldt_ppl.search.settling import interior
 from ldt_ppl.video.footage import VIDEO_DIMS, Footage
 from ldt_ppl.video.grid import Lattice
+from ldt_ppl.video.series import Series
 
 
 @serial_blas()
@@ -43,33 +45,30 @@ def solve(
     search_rng, em_rng = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
     explore = partial(search.explore, footage, plan.n_layers, search_rng, executor, plan.known)
     labels, k, rivals, criterion = plan.labels, plan.n_layers, plan.alternatives, None
-    if k is None or (labels is None and (plan.params is None or plan.known is not None)):
-        found = explore()
-        labels = found.labels
-        k = found.n_layers
-        rivals = found.alternatives
+    wanted = k is None or (labels is None and (plan.params is None or plan.known is not None))
+    found, prior, (footage, series) = together(
+        explore if wanted else lambda: None,
+        partial(_label_prior, footage, model, plan),
+        partial(_centred, footage, model, plan),
+    )
+    if found:
+        labels, k, rivals = found.labels, found.n_layers, found.alternatives
         criterion = found.criterion
-    prior = plan.prior or LabelPrior(edge_couplings(footage, model.strength), neighbors=8)
-    prior = prior if plan.known is None else replace(prior, known=plan.known)
-    if plan.params and "pixel_mean" in plan.fixed:
-        given = plan.params.pixel_mean
-        mean = np.zeros(footage.frame_shape) if given is None else given.values
-    else:
-        mean = model.pixel_mean(footage)
-    footage = replace(footage, pixel_mean=mean)
-    problem = replace(Problem.of(footage, Lattice(footage.inside), prior, k), fixed=plan.fixed)
+    assert k is not None
+    problem = Problem.of(footage, Lattice(footage.inside), prior, k, series)
+    problem = replace(problem, fixed=plan.fixed)
     theta = None if plan.params is None else model.theta.of(vars(plan.params))
     if labels is None:
         assert theta is not None
         state = model.start_at(problem, theta, lambda: explore().labels)
     else:
-        n = plan.state_dim
-        state = model.start(
-            problem, labels, k, choose_state_dim(model, problem, labels, k) if n is None else n
-        )
+        sure = labels if plan.labels is not None else interior(labels)
+        n = choose_state_dim(model, problem, sure, k) if plan.state_dim is None else plan.state_dim
+        state = model.start(problem, sure, k, n)
         paths = state.paths if plan.states is None else Paths(plan.states)
         state = replace(state, theta=theta or state.theta, paths=paths)
     problem, state = model.settle(problem, state, learn=theta is None)
+    state = model.labelled(problem, state, labels)
     state, history, idata = em.run(
         scheme(model, problem, state, label_update), state, limits, em_rng, report
     )
@@ -91,6 +90,21 @@ def solve(
         idata=idata,
         alternatives=rivals,
     )
+
+
+def _label_prior(footage: Footage, model: Model, plan: Plan) -> LabelPrior:
+    prior = plan.prior or LabelPrior(edge_couplings(footage, model.strength), neighbors=8)
+    return prior if plan.known is None else replace(prior, known=plan.known)
+
+
+def _centred(footage: Footage, model: Model, plan: Plan) -> tuple[Footage, Series]:
+    if plan.params and "pixel_mean" in plan.fixed:
+        given = plan.params.pixel_mean
+        mean = np.zeros(footage.frame_shape) if given is None else given.values
+    else:
+        mean = model.pixel_mean(footage)
+    footage = replace(footage, pixel_mean=mean)
+    return footage, Series.of(footage)
 
 
 def warn_of_trouble(result: Result) -> None:

@@ -173,7 +173,7 @@ def _start_labels(
 
 
 def _state_dim(footage: Footage, model: Model, asked: Any, params: Params | None) -> int | None:
-    frames = int(footage.seen().reshape(footage.n_frames, -1).any(axis=1).sum())
+    frames = int(footage.present.sum())
     n = model.state_dim and max(min(model.state_dim, frames // 2), 1)
     if params is not None:
         n = params.state_dim

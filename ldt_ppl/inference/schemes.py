@@ -66,6 +66,8 @@ class Gibbs(Scheme):
         graph = for_em(model, problem, state.theta)
         others = [step(model=graph) for step in (FFBS, GapSweep) if step.claims(graph)]
         self.steps = [MRF(model=graph, label_update=label_update), *others]
+        for step in self.steps:
+            step.trusting = True  # EM makes its own points, and starts a chain in each iteration
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
         self._memo = Memo()
 

@@ -21,10 +21,9 @@ from scipy.special import gammaln
 from ldt_ppl.kernels import lanes, layered
 from ldt_ppl.kernels.chain import Evidence
 from ldt_ppl.kernels.dynamics import Paths
-from ldt_ppl.kernels.lanes import LANES, read, sum_of, write, zero
 from ldt_ppl.kernels.linalg import inverse_roots
 from ldt_ppl.kernels.own_grams import BACKWARD, FORWARD, OwnGrams
-from ldt_ppl.kernels.products import BLOCK, multiply, multiply_each
+from ldt_ppl.kernels.products import BLOCK, CHUNK, multiply, multiply_each
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.series import Series
@@ -71,14 +70,44 @@ def pixel_sums(
 
 
 @kernel()
-def _squared_norms(u: np.ndarray, out: np.ndarray) -> None:
-    n = u.shape[1]
-    for m in range(len(u)):
-        total = zero()
-        for a in range(0, n, LANES):
-            part = read(u, m * n + a, n - a)
-            total += part * part
-        out[m] = sum_of(total)
+def _project(
+    values: np.ndarray, whitened: np.ndarray, start: int, stop: int, u: np.ndarray
+) -> None:
+    """A few rows at a time, which all layers find in the cache. `values` is (1 or K, M, T)."""
+    for first in range(start, stop, 3 * CHUNK):
+        last = min(first + 3 * CHUNK, stop)
+        for j in range(len(u)):
+            multiply(values[min(j, len(values) - 1), first:last], whitened[j], u[j, first:last])
+
+
+@kernel(fastmath=True, error_model="numpy")
+def _tabulate(
+    u: np.ndarray,
+    energy: np.ndarray,
+    count: np.ndarray,
+    layers: tuple[np.ndarray, np.ndarray, np.ndarray, float],
+    gap_log_dets: np.ndarray,
+    start: int,
+    stop: int,
+    out: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """The rate of s and the log density, for some pixels. `gap_log_dets` holds only theirs."""
+    (k, rows, n), (r, log_det, constants, dof), (rate, table) = u.shape, layers, out
+    channels = rows // rate.shape[1]
+    for j in range(k):
+        own, per_value = energy[min(j, len(energy) - 1)], np.log(2 * np.pi * r[j])
+        for i in range(start, stop):
+            left = seen = logs = 0.0
+            for m in range(i * channels, (i + 1) * channels):
+                explained = 0.0
+                for a in range(n):
+                    explained += u[j, m, a] ** 2
+                left += max(own[m] - explained, 0.0)
+                logs += (count[m] > 0) * log_det[j] + gap_log_dets[j, m - start * channels]
+                seen += count[m]
+            rate[j, i] = (left / r[j] + dof) / 2
+            logs += seen * per_value + (dof + seen) * np.log(rate[j, i])
+            table[j, i] = constants[int(seen)] - logs / 2
 
 
 def _or_identity(matrices: np.ndarray) -> np.ndarray:
@@ -88,23 +117,38 @@ def _or_identity(matrices: np.ndarray) -> np.ndarray:
 
 def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each row by its layer's matrix; -1 copies it."""
-    result = np.empty(vectors.shape)
-    multiply_each(np.ascontiguousarray(vectors), layers, _or_identity(matrices), result)
+    result, wide = np.empty(vectors.shape), _or_identity(matrices)
+    vectors = np.ascontiguousarray(vectors)
+    for_blocks(
+        lambda m: multiply_each(vectors[m], layers[m], wide, result[m]), len(result), 2 * BLOCK
+    )
     return result
 
 
-@kernel()
-def _perturb(
-    u: np.ndarray, first: int, layers: np.ndarray, spreads: np.ndarray, noise: np.ndarray
+@kernel(error_model="numpy")
+def _draw_whitened(
+    u: np.ndarray,
+    posterior: tuple[np.ndarray, np.ndarray, np.ndarray, float],
+    labels: np.ndarray,
+    layers: np.ndarray,
+    start: int,
+    rng: np.random.Generator,
+    scales: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Scale the rows of `noise`, and move them to their layer's `u`, from row `first` on."""
-    rows, n = u.shape[1:]
-    for m in range(len(noise)):
-        for a in range(0, n, LANES):
-            value = spreads[m] * read(noise, m * n + a, n - a)
-            if layers[m] >= 0:
-                value += read(u, (layers[m] * rows + first + m) * n + a, n - a)
-            write(noise, m * n + a, n - a, value)
+    """s, and then W⁻ᵀc into `out`, for the pixels from `start` on. Numba draws three times as fast
+    as NumPy does from the same generator."""
+    (shape, rate, r, dof), channels = posterior, len(layers) // len(labels)
+    for i in range(start, start + len(out) // channels):
+        z = labels[i]
+        gamma = rng.standard_gamma(shape[i] if z >= 0 else dof / 2)
+        scales[i] = (rate[z, i] if z >= 0 else dof / 2) / gamma
+        for m in range(i * channels, (i + 1) * channels):
+            j = layers[m]
+            spread = np.sqrt(scales[i] * (r[j] if j >= 0 else 1.0))
+            for a in range(out.shape[1]):
+                mean = u[j, m, a] if j >= 0 else 0.0
+                out[m - start * channels, a] = mean + spread * rng.standard_normal()
 
 
 def whitening(
@@ -119,7 +163,7 @@ class Collapsed:
     """Every pixel's marginal likelihood, and its posterior of (s, c), in every layer."""
 
     def __init__(self, series: Series, paths: Paths, noise_var: np.ndarray, dof: float) -> None:
-        self.series, self.paths, self.dof = series, paths, dof
+        self.series, self.paths, self.dof = series, paths, (dof := float(dof))
         self.noise_var = r = np.array(noise_var, dtype=float)
         k, _, n = paths.mean.shape
         rows = len(series.count)
@@ -132,19 +176,18 @@ class Collapsed:
         self.table = np.empty_like(self.rate)
         counts = np.arange(count.max() + 1)
         constants = gammaln((dof + counts) / 2) - gammaln(dof / 2) + dof / 2 * np.log(dof / 2)
+        values = series.values.reshape(-1, *series.values.shape[-2:])
+        given = self.u, series.energy.reshape(-1, rows), series.count, (r, log_det, constants, dof)
 
         def block(pixels: slice) -> None:
             part = slice(pixels.start * series.channels, pixels.stop * series.channels)
-            explained, log_dets = self._project(whitened, part)
-            log_dets += log_det[:, None] * (series.count[part] > 0)
-            left = np.maximum(series.energy[..., part] - explained, 0.0)
-            self.rate[:, pixels] = rate = series.per_pixel(left) / (2 * r[:, None]) + dof / 2
-            self.table[:, pixels] = (
-                constants[count[pixels].astype(np.intp)]
-                - 0.5
-                * (series.per_pixel(log_dets) + np.log(2 * np.pi * r)[:, None] * count[pixels])
-                - self.shape[pixels] * np.log(rate)
-            )
+            _project(values, whitened, part.start, part.stop, self.u)
+            log_dets, gappy = np.zeros((k, part.stop - part.start)), self._gappy(part)
+            for j, grams in enumerate(self.own):
+                log_dets[j, gappy - part.start] = grams.solve(
+                    gappy, self.u[j, :, None], gappy, FORWARD
+                )
+            _tabulate(*given, log_dets, pixels.start, pixels.stop, (self.rate, self.table))
 
         for_blocks(block, len(count), BLOCK // series.channels)
 
@@ -156,17 +199,6 @@ class Collapsed:
         return self.series.gappy[
             slice(*np.searchsorted(self.series.gappy, [part.start, part.stop]))
         ]
-
-    def _project(self, whitened: np.ndarray, part: slice) -> np.ndarray:
-        """Fill in `u` for some series. Return |u|², and what gaps add to log|XᵀX/r + I|."""
-        explained, log_dets = result = np.zeros((2, len(self.u), part.stop - part.start))
-        rows = self._gappy(part)
-        for j, u in enumerate(self.u if self.u.size else ()):
-            multiply(self.series.of_layer(j)[part], whitened[j], u[part])
-            if self.own:
-                log_dets[j, rows - part.start] = self.own[j].solve(rows, u[:, None], rows, FORWARD)
-            _squared_norms(u[part], explained[j])
-        return result
 
     def _unwhiten(self, u: np.ndarray, layers: np.ndarray, part: slice, out: np.ndarray) -> None:
         """out = Wᵀu for some series, with the W of their own layer and gaps. Overwrites `u`."""
@@ -192,20 +224,14 @@ class Collapsed:
         Each block has a random stream of its own."""
         series, seed = self.series, rng.integers(2**63, size=2)
         layers, scales = series_layers(series, labels), np.empty(len(labels))
-        loadings, variances = np.empty_like(self.u[0]), np.append(self.noise_var, 1.0)
+        loadings, labels = np.empty_like(self.u[0]), labels.astype(np.int8)
+        given = self.u, (self.shape, self.rate, self.noise_var, self.dof), labels, layers
 
         def block(pixels: slice) -> None:
             own = np.random.Generator(np.random.SFC64([*seed, pixels.start]))
             part = slice(pixels.start * series.channels, pixels.stop * series.channels)
-            z = labels[pixels]
-            rate = np.where(
-                z >= 0, self.rate[z, np.arange(pixels.start, pixels.stop)], self.dof / 2
-            )
-            shape = np.where(z >= 0, self.shape[pixels], self.dof / 2)
-            scales[pixels] = rate / own.standard_gamma(shape)
-            spreads = np.sqrt(series.per_series(scales[pixels]) * variances[layers[part]])
-            u = own.standard_normal(loadings[part].shape)
-            _perturb(self.u, part.start, layers[part], spreads, u)
+            u = np.empty_like(loadings[part])
+            _draw_whitened(*given, pixels.start, own, scales, u)
             self._unwhiten(u, layers[part], part, loadings[part])
 
         for_blocks(block, len(labels), BLOCK // series.channels)

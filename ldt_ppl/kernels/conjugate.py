@@ -9,17 +9,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import gammainc, gammaincinv
 
 from ldt_ppl.kernels.dynamics import Dynamics, PathSums, first_scatter, step_scatter
 from ldt_ppl.kernels.linalg import floored
+from ldt_ppl.kernels.stable import draw_stable
 
 type Rng = np.random.Generator
 type Priors = Mapping[str, Any]  # by the name of the parameter
-
-TRIES = 3  # independent draws of a stable matrix, and then as many slice steps
-SHRINKS = 60  # after these, the slice is narrower than rounding error
 
 
 def gaussian(precision: np.ndarray, shift: np.ndarray, rng: Rng) -> np.ndarray:
@@ -27,10 +24,6 @@ def gaussian(precision: np.ndarray, shift: np.ndarray, rng: Rng) -> np.ndarray:
     lower = np.linalg.cholesky(precision)
     pulled = shift + np.matvec(lower, rng.standard_normal(shift.shape))
     return np.linalg.solve(precision, pulled[..., None])[..., 0]
-
-
-def radius(transition: np.ndarray) -> np.ndarray:
-    return np.abs(np.linalg.eigvals(transition)).max(axis=-1, initial=0)
 
 
 class Flat(NamedTuple):
@@ -59,30 +52,7 @@ class Stable(Normal):
 
     def draw(self, precision: np.ndarray, shift: np.ndarray, old: np.ndarray, rng: Rng) -> Any:
         layers = zip(*self.joined(precision, shift), old, strict=True)
-        return np.stack([_draw_stable(*layer, rng) for layer in layers])
-
-
-def _draw_stable(precision: np.ndarray, shift: np.ndarray, a: np.ndarray, rng: Rng) -> np.ndarray:
-    """The first stable one of a few draws. Whether there is one doesn't depend on `a`, so if there
-    is none, any valid move may follow: elliptical slice sampling, which is never stuck."""
-    lower = np.linalg.cholesky(precision)
-    half = solve_triangular(lower, shift, lower=True, check_finite=False)
-    whitened = np.c_[half, rng.standard_normal((len(shift), 2 * TRIES))]
-    solved = solve_triangular(lower, whitened, trans="T", lower=True, check_finite=False)
-    mean, *errors = solved.T.reshape(-1, *a.shape)
-    for error in errors[:TRIES]:
-        if radius(mean + error) < 1:
-            return mean + error
-    for error in errors[TRIES:]:
-        angle = rng.uniform(0, 2 * np.pi)
-        ends = [angle - 2 * np.pi, angle]
-        for _ in range(SHRINKS):
-            if radius(trial := mean + (a - mean) * np.cos(angle) + error * np.sin(angle)) < 1:
-                a = trial
-                break
-            ends[int(angle > 0)] = angle
-            angle = rng.uniform(ends[0], ends[1])
-    return a
+        return np.stack([draw_stable(*layer, rng) for layer in layers])
 
 
 class InverseGamma(NamedTuple):

@@ -5,7 +5,6 @@ variational Gaussian go through the same code.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ldt_ppl.kernels.linalg import outer, solve_normal
 from ldt_ppl.kernels.own_grams import unseen_products
 from ldt_ppl.kernels.products import BLOCK, CHUNK, add_products, multiply
 from ldt_ppl.runtime.compiling import kernel
-from ldt_ppl.runtime.threads import for_blocks, map_blocks
+from ldt_ppl.runtime.threads import BLOCKS_PER_THREAD, for_blocks, map_tasks
 from ldt_ppl.video.series import Series
 
 RARE = 3  # a pixel drawn into a layer fewer times than this says little about its loadings there
@@ -99,23 +98,25 @@ def evidence(
     k, n, frames = len(weights), loadings[0].shape[-1], series.n_frames
     w = np.ascontiguousarray(series.per_series(weights))
     shift, gram, unseen = np.zeros((k, frames, n)), np.zeros((k, n, n)), np.zeros((k, frames, n, n))
+    blocks = []
     for j in range(k if n else 0):
-        y, c = series.of_layer(j), np.require(loadings[j], float, ["C", "W"])
+        given = series.of_layer(j), np.require(loadings[j], float, ["C", "W"]), w[j]
         members = np.flatnonzero((w[j] != 0) & (series.count > 0))
-        add = partial(_sums, series, y, c, w[j], members)
-        for more in map_blocks(add, len(members), BLOCK // 2):
-            for total, part in zip((shift, gram, unseen), more, strict=False):
-                total[j] += part
+        blocks += [(j, *given, members[at : at + BLOCK]) for at in range(0, len(members), BLOCK)]
+    found = map_tasks(lambda block: _sums(series, *block[1:]), blocks, BLOCKS_PER_THREAD)
+    for more, (j, *_) in zip(found, blocks, strict=True):
+        for total, part in zip((shift, gram, unseen), more, strict=False):
+            total[j] += part
     precision = np.subtract(gram[:, None], unseen, out=unseen)
     precision[:, ~series.present] = 0.0
     return Evidence(shift, precision), gram
 
 
 def _sums(
-    series: Series, y: np.ndarray, c: np.ndarray, w: np.ndarray, members: np.ndarray, part: slice
+    series: Series, y: np.ndarray, c: np.ndarray, w: np.ndarray, rows: np.ndarray
 ) -> list[np.ndarray]:
     """Σ w y cᵀ and Σ w c cᵀ, and then what gaps, if there are any, take from that in each frame."""
-    rows, n, room, sums = members[part], c.shape[1], lanes.zeros(CHUNK), []
+    n, room, sums = c.shape[1], lanes.zeros(CHUNK), []
     for left in (y, c):
         add_products(left, c, w, rows, room, out := lanes.wide(left.shape[1], n))
         sums.append(out[:, :n])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ldt_ppl.kernels.linalg import floored, outer
-from ldt_ppl.video.grid import STENCIL
+from ldt_ppl.video.grid import GOLDEN, STENCIL
 
 WAVES = 600  # spatial frequencies
 PROMINENCE = 2.0  # a rhythm's peak is this much above the lowest point before it
@@ -32,7 +32,7 @@ class Waves(NamedTuple):
         """On a spiral that is densest where the power is, from waves as long as the frame. A pole
         outside the unit circle is reflected, which leaves the spectrum as it is."""
         radius = np.geomspace(2 * np.pi / max(side, 8), np.pi * 2**0.5, WAVES)
-        angle = np.arange(WAVES) * np.pi * (5**0.5 - 1) / 2
+        angle = np.arange(WAVES) * np.pi * GOLDEN
         k = radius[:, None] * np.c_[np.sin(angle), np.cos(angle)]
         k = k[np.abs(k).max(axis=1) <= np.pi]
         phases, area = np.exp(1j * STENCIL[:, 1:] @ k.T), np.vecdot(k, k)

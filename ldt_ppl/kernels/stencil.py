@@ -10,10 +10,12 @@ import numpy as np
 from ldt_ppl.kernels.lanes import LANES, load, read, wide, write, zero
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
-from ldt_ppl.video.grid import OPENING, STENCIL
+from ldt_ppl.video.grid import GOLDEN, OPENING, STENCIL
 
 COLUMNS = 500  # values whose regressors are gathered at once: they stay in the cache
 BLOCK = 30_000  # values in one thread's turn
+SAMPLE = 60_000  # values from which EM estimates a layer's terms, to 1/3000 of a nat a value
+FEWEST = 500  # pixels among them, however long the clip
 BAND = 12  # rows that are filtered at once
 REACH = int(np.abs(STENCIL[:, 1:]).max())  # pixels
 LAG_STARTS = np.searchsorted(STENCIL[:, 0], np.arange(OPENING + 2))  # offsets are in order of lag
@@ -43,20 +45,22 @@ def _filter(
     band: np.ndarray,
     steps: np.ndarray,
     terms: np.ndarray,
+    gains: np.ndarray,
     edges: np.ndarray,
     layers: np.ndarray,
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """`band` is some rows of the video within a margin, and `steps` lead from one of its series to
-    the regressors. `terms` are (layer × channel, offset)."""
+    the regressors. `terms` are (layer × channel, offset), and `gains` (layer × channel, age)."""
     (channels, width), frames = band.shape[2:], edges[-1]
     for row in range(len(layers)):
         for col in range(layers.shape[1]):
             for d in range(channels if layers[row, col] >= 0 else 0):
                 own = (((row + REACH) * band.shape[1] + col + REACH) * channels + d) * width
                 to = ((row * layers.shape[1] + col) * channels + d) * frames
-                _by_lag(band, own, steps, terms, layers[row, col] * channels + d, sums)
+                which = layers[row, col] * channels + d
+                _by_lag(band, own, steps, terms, which, sums)
                 for clip in range(len(edges) - 1):
                     t, stop = edges[clip], edges[clip + 1]
                     while t < stop:
@@ -65,26 +69,37 @@ def _filter(
                         error = read(band, own + t, count)
                         for lag in range(age + 1):
                             error -= read(sums, lag * width + t - lag, count)
-                        write(out, to + t, count, error)
+                        write(out, to + t, count, gains[which, age] * error)
                         t += count
 
 
-def filtered(u: np.ndarray, terms: np.ndarray, edges: np.ndarray, layers: np.ndarray) -> np.ndarray:
+def filtered(
+    u: np.ndarray,
+    terms: np.ndarray,
+    edges: np.ndarray,
+    layers: np.ndarray,
+    gains: np.ndarray | float = 1.0,
+) -> np.ndarray:
     """(J, pixel, channel, time): what the terms leave unexplained, for each of (J, pixel) int8
-    `layers`. A pixel in layer -1 gets zeros."""
+    `layers`, times (layer, channel, age) `gains`. A pixel in layer -1 gets zeros."""
     (cols, channels, frames), out = u.shape[1:], np.zeros((len(layers), *u.shape))
     terms = np.array(terms, float, order="C").reshape(-1, len(STENCIL))
+    gains = (gains * np.ones((len(terms) // channels, channels, OPENING + 1))).reshape(
+        len(terms), -1
+    )
     images = np.array(layers, order="C").reshape(out.shape[:3])
 
     def block(rows: slice) -> None:
         """The margin of zeros spares the kernel every check of the border."""
+        if images[:, rows].max() < 0:
+            return
         top, first = rows.start - REACH, max(rows.start - REACH, 0)
         band = wide(rows.stop + REACH - top, cols + 2 * REACH, channels, frames)
         there = u[first : rows.stop + REACH]
         band[first - top :][: len(there), REACH:-REACH, :, :frames] = there
         steps, sums = STENCIL[:, 1:] @ band.strides[:2] // band.itemsize, wide(OPENING + 1, frames)
         for image, errors in zip(images, out, strict=True):
-            _filter(band, steps, terms, edges, image[rows], sums, errors[rows])
+            _filter(band, steps, terms, gains, edges, image[rows], sums, errors[rows])
 
     for_blocks(block, len(u), BAND)
     return out.reshape(*layers.shape, channels, frames)
@@ -176,6 +191,13 @@ def _gram(
         if away.size:
             _add_outer(np.dot(v, away).reshape(size, -1), -1.0, out)
     return out
+
+
+def thinned(probs: np.ndarray, frames: int) -> np.ndarray:
+    """Of the pixels that are in a layer with these probabilities, evenly scattered ones that hold
+    about `SAMPLE` values. A pixel's turn is its own, so EM's sample is steady."""
+    turns = np.arange(len(probs)) * GOLDEN % 1
+    return (probs > 0) & (turns * probs.sum() < max(SAMPLE / frames, FEWEST))
 
 
 def gram(

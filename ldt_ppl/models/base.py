@@ -80,18 +80,21 @@ class Model(ABC):
         self, problem: Problem, state: State, learn: bool, rounds: int = SETTLING
     ) -> tuple[Problem, State]:
         """Set the floors of Q and S by the scale of the states. Let those, and the parameters if
-        they are to `learn`, adapt to the labels. Then label any site that has no label yet."""
+        they are to `learn`, adapt to the labels."""
         covs = state.theta.dynamics.state_cov + state.theta.dynamics.initial_cov
         scale = np.einsum("kaa->k", covs).max() / max(2 * covs.shape[-1], 1)
         problem = replace(problem, state_variance=float(scale))
         for _ in range(rounds if learn or state.paths.mean.size else 0):
             state, stats = self.update(problem, state)
             state = self.maximize(problem, state, stats) if learn else state
-        if (blank := problem.field.inside & ~state.probs.any(axis=0)).any():
-            state = replace(
-                state, probs=np.where(blank, self.likeliest(problem, state), state.probs)
-            )
         return problem, state
+
+    def labelled(self, problem: Problem, state: State, labels: np.ndarray | None) -> State:
+        """With these `labels`, if any are given. A site that has none gets its likeliest."""
+        probs = state.probs if labels is None else potts.one_hot(labels, len(state.probs))
+        if (blank := problem.field.inside & ~probs.any(axis=0)).any():
+            probs = np.where(blank, self.likeliest(problem, state), probs)
+        return replace(state, probs=probs)
 
     @abstractmethod
     def label_table(

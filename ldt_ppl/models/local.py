@@ -32,7 +32,6 @@ from ldt_ppl.video.grid import OPENING
 from ldt_ppl.video.series import Series
 
 GAP_SWEEPS = 2  # in one mean-field step
-START_VALUES = 200_000  # in each layer, for the first least squares
 FILL_ROUNDS = 8  # before a fit's pixels are estimated from a clip with gaps
 
 
@@ -46,6 +45,7 @@ class Local(_OnErrors):
     parameters = ("local_terms", "opening_var", "channel_var", "color_mix")
     latents = Hierarchical.latents | {"gaps": ("gap",)}
     state_dim, state_dims, sweeps = None, (0, 4, 12), 1
+    strength = 1.0  # at a border the terms read the other layer, so the table there says little
 
     def floats_per_series(self, k: int, n: int, frames: int) -> float:
         return super().floats_per_series(k, n, frames) + (k + 2) * frames
@@ -80,11 +80,8 @@ class Local(_OnErrors):
         filled = Filled(series, mix, gaps.Holes.of(series).bridged(series))
         variance = series.per_pixel(series.energy) / series.n_frames
         member = potts.one_hot(flat, k)
-        every = np.maximum(problem.values(member) // START_VALUES, 1)[:, None]
         weights = (
-            member
-            * (member.cumsum(axis=1) % every == 0)
-            / (variance + 0.1 * np.median(variance) + floor)
+            _thinned(problem, member) * member / (variance + 0.1 * np.median(variance) + floor)
         )
         ages, raw = stencil.ages(series.edges), super().start(problem, labels, k, n)
         away = np.linalg.qr(raw.paths.mean * (ages == OPENING)[:, None]).Q
@@ -131,8 +128,10 @@ class Local(_OnErrors):
     def draw_states(
         self, series: Series, theta: Theta, point: Point, memo: Memo, rng: Rng
     ) -> Point:
-        filled = Filled(series, _local(theta).mix, point["gaps"])
-        errors = filled.own(_local(theta), point["labels"].ravel())
+        local, values = _local(theta), point["gaps"]
+        same = (series, theta, values if values.size else None)
+        filled, last = memo("own", same, lambda: (Filled(series, local.mix, values), {}))
+        errors = filled.follow(local, point["labels"].ravel(), last)
         return super().draw_states(errors, theta, point, memo, rng)
 
     def draw_gaps(self, series: Series, theta: Theta, point: Point, rng: Rng) -> Point:
@@ -215,13 +214,19 @@ class Local(_OnErrors):
         theta, floor = _local(state.theta), self.noise_floor(problem)
         filled = Filled(problem.series, theta.mix, state.gaps, state.gap_variances)
         away = collapsed.whitening(state.paths, theta.noise_var, slice(None))[0]
-        grams = filled.grams(weights, theta.frame_var(filled.edges), state.paths.mean @ away.mT)
-        counts, terms, r = filled.counts(state.probs), theta.terms, theta.noise_var[:, None]
+        some, away = _thinned(problem, state.probs), state.paths.mean @ away.mT
+        grams = filled.grams(some * weights, theta.frame_var(filled.edges), away)
+        counts, terms, r = filled.counts(some * state.probs), theta.terms, theta.noise_var[:, None]
         if "local_terms" not in problem.fixed:
             terms = np.where(
                 counts[..., None] > 1e-6, local_terms.least_squares(grams, floor), terms
             )
-        best = np.maximum(local_terms.squares(grams, terms) / np.maximum(counts, 1e-6), floor) / r
+        # The noise has just been fitted to all pixels, so a sample of them only says what changes.
+        before = np.sum(local_terms.squares(grams, theta.terms) / theta.channel_var, axis=1)
+        sampled = (counts.sum(axis=1) < filled.counts(state.probs).sum(axis=1)) & (before > 0)
+        luck = np.divide(before, r[:, 0] * counts.sum(axis=1), np.ones(len(r)), where=sampled)
+        best = local_terms.squares(grams, terms) / np.maximum(counts * luck[:, None], 1e-6)
+        best = np.maximum(best, floor) / r
         held = problem.fixed & {*DYNAMICS, "noise_var", "channel_var"}
         free = (counts > 1e-6) & ("channel_var" not in held)
         free[:, 0] &= not held
@@ -233,9 +238,12 @@ class Local(_OnErrors):
         return state if held else self.rescaled(problem, state, turn, first)
 
     def forecast_entropy(self, problem: Problem, state: State) -> np.ndarray:
-        """Of the innovations, which is the entropy rate of a stationary field."""
-        channels = np.log(_local(state.theta).channel_var).mean(axis=1) / 2
-        return super().forecast_entropy(problem, state) + channels
+        """Of a typical pixel's next value, over the clip: what `score` measures. Forecasts of this
+        model read only the labels. Terms and states can trade a rhythm for dozens of iterations,
+        and this sum of the noise's and the loadings' shares hardly changes meanwhile."""
+        theta, frames = _local(state.theta), problem.series.n_frames
+        loadings = collapsed.whitening(state.paths, theta.noise_var, slice(None))[1] / frames
+        return (np.log(theta.noise_var) + np.log(theta.channel_var).mean(axis=1) + loadings) / 2
 
     def fitted(self, series: Series, theta: Theta, labels: np.ndarray, paths: Paths) -> Fitted:
         """A fit does not keep its gaps, so they are estimated again, in turn with the pixels."""
@@ -263,6 +271,12 @@ def _local(theta: Theta) -> LocalTheta:
 def _state(state: State) -> LocalState:
     assert isinstance(state, LocalState)
     return state
+
+
+def _thinned(problem: Problem, probs: np.ndarray) -> np.ndarray:
+    """(K, N): the pixels from which each layer's terms are estimated."""
+    seen = problem.series.per_pixel(problem.series.count) > 0
+    return np.array([stencil.thinned(q * seen, problem.series.n_frames) for q in probs])
 
 
 def _signal(labels: np.ndarray, loadings: np.ndarray, states: np.ndarray) -> np.ndarray | float:

@@ -47,6 +47,12 @@ class LocalTheta(Theta):
         own = {"local_terms": self.terms[:, 0]} if len(frame_shape) == 2 else own
         return super().arrays(frame_shape) | own | {"opening_var": self.opening_var}
 
+    @property
+    def factors(self) -> np.ndarray:
+        """(K, D, age): ρ²."""
+        by_age = np.c_[self.opening_var, np.ones(len(self.terms))]
+        return self.channel_var[..., None] * by_age[:, None]
+
     def frame_var(self, edges: np.ndarray) -> np.ndarray:
         """(K, T): the factor on each frame's variance."""
         return np.c_[self.opening_var, np.ones(len(self.terms))][:, stencil.ages(edges)]
@@ -91,12 +97,8 @@ class Filled:
 
     def _errors(self, theta: LocalTheta, layers: np.ndarray) -> Series:
         """For (J, N) `layers`, divided by the factors of their channel and frame."""
-        errors = stencil.filtered(self.u, theta.terms, self.edges, layers)
-        frame_var = theta.frame_var(self.edges)
-        if (theta.channel_var != 1).any() or not self.alive.all():
-            errors *= (self.alive / np.sqrt(theta.channel_var[layers]))[..., None]
-        for t in np.flatnonzero(stencil.ages(self.edges) < OPENING):
-            errors[..., t] /= np.sqrt(frame_var[layers, t])[..., None]
+        errors = stencil.filtered(self.u, theta.terms, self.edges, layers, theta.factors**-0.5)
+        errors[:, ~self.alive] = 0.0
         series = self.source.completed(errors)
         if not len(self.variances):
             return series
@@ -105,9 +107,10 @@ class Filled:
 
     def error_variances(self, theta: LocalTheta, layers: np.ndarray) -> np.ndarray:
         """(J, pixel, channel, time): what uncertain gaps add to the squares of those errors."""
-        more = stencil.filtered(self._spread, -(theta.terms**2), self.edges, layers)
-        more *= (self.alive / theta.channel_var[layers])[..., None]
-        return np.divide(more, theta.frame_var(self.edges)[layers][:, :, None], out=more)
+        squares, gains = -(theta.terms**2), 1 / theta.factors
+        more = stencil.filtered(self._spread, squares, self.edges, layers, gains)
+        more[:, ~self.alive] = 0.0
+        return more
 
     def each(self, theta: LocalTheta) -> Series:
         """What each layer's terms leave unexplained: values (K, M, T)."""
@@ -116,6 +119,17 @@ class Filled:
     def own(self, theta: LocalTheta, labels: np.ndarray) -> Series:
         """What the terms of each pixel's own layer leave unexplained."""
         return self._errors(theta, labels.astype(np.int8)[None])
+
+    def follow(self, theta: LocalTheta, labels: np.ndarray, last: dict) -> Series:
+        """`own`, computed only for the pixels whose label has changed since the `last` call."""
+        if not last:
+            last["errors"] = self.own(theta, labels)
+        elif (moved := labels != last["labels"]).any():
+            new, rows = self.own(theta, np.where(moved, labels, -1)), self.source.per_series(moved)
+            last["errors"].values[rows] = new.values[rows]
+            last["errors"].energy[rows] = new.energy[rows]
+        last["labels"] = labels
+        return last["errors"]
 
     def counts(self, weights: np.ndarray) -> np.ndarray:
         """(K, D): the values of each channel, summed with (K, N) weights."""

@@ -34,8 +34,6 @@ DOF = 4.0
 RIM = 10.0  # `rim_var`, in variances of all values: so wide that the rim follows its neighbours
 RIDGE = 1e-3  # pulls a coefficient that the data leave open towards its last value
 BLOCK = 2000  # values whose regressors are gathered at once
-SAMPLE = 50_000  # values of a layer that its M-step reads
-GOLDEN = (5**0.5 - 1) / 2
 FIRST_ROUNDS = 4  # of reweighted least squares, in the start
 
 
@@ -127,9 +125,8 @@ def log_densities(clip: Held, theta: MovingTheta) -> np.ndarray:
 def weighted_gram(clip: Held, theta: MovingTheta, j: int, d: int, probs: np.ndarray) -> np.ndarray:
     """Σ q w v vᵀ over a channel's values. v is a value, its regressors and 1; q, which is (pixel,
     time), its probability of layer j; and w its expected inverse scale there. A large layer is
-    thinned to evenly scattered pixels, with about `SAMPLE` values."""
-    pixels = np.flatnonzero(probs.any(axis=1))
-    pixels = pixels[pixels * GOLDEN % 1 * probs.sum() < SAMPLE]
+    thinned."""
+    pixels = np.flatnonzero(stencil.thinned(probs.mean(axis=1), probs.shape[1]))
     residual = np.r_[1.0, -theta.terms[j, d], -theta.intercept[j, d]]
 
     def block(part: slice) -> np.ndarray:

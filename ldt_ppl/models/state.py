@@ -36,8 +36,15 @@ class Problem:
     state_variance: float = 1.0
 
     @classmethod
-    def of(cls, footage: Footage, lattice: Lattice, prior: LabelPrior, n_layers: int) -> Self:
-        series, known = Series.of(footage), -1 if prior.known is None else prior.known
+    def of(
+        cls,
+        footage: Footage,
+        lattice: Lattice,
+        prior: LabelPrior,
+        n_layers: int,
+        series: Series | None = None,
+    ) -> Self:
+        series, known = series or Series.of(footage), -1 if prior.known is None else prior.known
         field = potts.make_field(
             *prior_arrays(prior, n_layers, lattice.inside.shape), lattice, known
         )

@@ -1,22 +1,25 @@
 """Run tasks, or fixed blocks of pixels, on as many threads as BLAS is allowed.
 
 The blocks never depend on the number of threads and their results come back in order, so the
-answer does not either. No thread outlives a call, which keeps forked chains safe.
+answer does not either. No thread outlives the outermost `serial_blas`, which keeps forked chains
+safe.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
+from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that it is controlled too)
 from threadpoolctl import ThreadpoolController
 
 from ldt_ppl.runtime.cores import usable_cores
 
-BLOCKS_PER_THREAD = 4  # with less work than this, starting a thread costs more than it saves
+BLOCKS_PER_THREAD = 2  # with less work than this, waking a thread costs more than it saves
 _budget: ContextVar[int] = ContextVar("threads", default=0)
+_helpers: ContextVar[ThreadPoolExecutor] = ContextVar("helpers")
 _cores = cache(usable_cores)
 
 
@@ -34,27 +37,41 @@ def serial_blas() -> Iterator[int]:
         return
     counts = [library.num_threads for library in _blas().lib_controllers] or [1]
     token = _budget.set(threads := min(*counts, _cores()))
+    helpers = ThreadPoolExecutor(max(threads - 1, 1))  # each starts when it is first needed
+    other = _helpers.set(helpers)
     try:
-        with _blas().limit(limits=1) if max(counts) > 1 else nullcontext():
+        with _blas().limit(limits=1) if max(counts) > 1 else nullcontext(), helpers:
             yield threads
     finally:
+        _helpers.reset(other)
         _budget.reset(token)
 
 
 def map_tasks[T, R](function: Callable[[T], R], tasks: Sequence[T], each: int = 1) -> Iterator[R]:
-    """`map`, with the tasks side by side if every thread gets at least `each` of them. They share
-    out the budget, so a task may use blocks or tasks of its own."""
-    if not len(tasks):
-        return
-    with serial_blas() as budget:
-        threads = min(budget, len(tasks) // each)
-        if threads < 2:
+    """`map`, with the tasks side by side if two threads get at least `each` of them. A task may
+    have tasks of its own: no thread waits for one that has not begun, but takes it back."""
+    with serial_blas() as threads:
+        if min(threads, len(tasks) // each) < 2:
             yield from map(function, tasks)
             return
-        context = copy_context()
-        context.run(_budget.set, budget // threads)
-        with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(lambda task: context.copy().run(function, task), tasks)
+        submit = _helpers.get().submit
+        later = {i: submit(copy_context().run, function, tasks[i]) for i in range(1, len(tasks))}
+        own, untried = {}, iter(range(1, len(tasks)))
+        try:
+            yield function(tasks[0])
+            for i in range(1, len(tasks)):
+                while not later[i].done() and (j := next(untried, None)):
+                    if j in later and later[j].cancel():
+                        own[j] = function(tasks[j])
+                yield own.pop(i) if i in own else later[i].result()
+                del later[i]
+        finally:
+            wait([future for future in later.values() if not future.cancel()])
+
+
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """The results of unlike jobs, which may run side by side. Put the longest first."""
+    return list(map_tasks(lambda job: job(), jobs))
 
 
 def map_blocks[R](function: Callable[[slice], R], total: int, size: int = 1024) -> Iterator[R]:

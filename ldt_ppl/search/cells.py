@@ -3,7 +3,7 @@
 import numpy as np
 
 from ldt_ppl.search.objective import membership
-from ldt_ppl.video.grid import OFFSETS, ends
+from ldt_ppl.video.grid import GOLDEN, OFFSETS, ends
 
 BALANCE = 0.7  # the power of size in the cost of a merge; 1 is Ward's rule
 
@@ -53,7 +53,7 @@ def _matching(pairs: np.ndarray, cost: np.ndarray, n_cells: int) -> np.ndarray:
     """Of the cheapest quarter of the pairs, those that are the cheapest of both their cells."""
     # Equal costs, as in a still area, are taken in a scattered order: in raster order only one
     # pair would merge in each round. Rounding keeps the last digits of the input from mattering.
-    scattered = np.argsort(np.arange(len(cost)) * (5**0.5 - 1) / 2 % 1)
+    scattered = np.argsort(np.arange(len(cost)) * GOLDEN % 1)
     order = scattered[np.argsort(cost[scattered].round(5), kind="stable")][: len(cost) // 4 + 1]
     rank, best = np.arange(len(order)), np.full(n_cells, len(order))
     for end in pairs[:, order]:

@@ -9,9 +9,11 @@ import numpy as np
 from scipy import ndimage
 
 from ldt_ppl.search.borders import NOISE
+from ldt_ppl.search.sketch import step_of
 from ldt_ppl.search.surveys import Pixels
 
 BAND = 5  # pixels: how far a border may move
+MARGIN = 1  # pixels: how far off a settled border may well be
 ROUNDS, STEPS = 3, 8
 ENOUGH = 120  # frames; with more, a pixel's own evidence reaches further and is smoothed less
 VOTE = 3.0  # a pixel's vote, against its present label
@@ -68,6 +70,20 @@ def _votes(pixels: Pixels, member: np.ndarray, near: np.ndarray) -> np.ndarray:
     apart = (own[:, None] + own - 2 * products)[:, fit.argmax(axis=0)]
     votes = np.maximum((fit - fit.max(axis=0)) / (apart + 2), -1).reshape(member.shape)
     return (votes * pixels.seen).astype(np.float32)
+
+
+def interior(labels: np.ndarray) -> np.ndarray:
+    """Full-size labels with -1 along the borders, except in a layer that is mostly border.
+
+    A model learns its first parameters from these. A few pixels on the wrong side would claim some
+    of a layer's states, and EM takes dozens of iterations to free those again.
+    """
+    result, size = labels.copy(), 2 * MARGIN * step_of(labels.shape) + 1
+    for j in range(labels.max() + 1):
+        own = labels == j
+        near = own & ndimage.maximum_filter(~own & (labels >= 0), size)
+        result[near & (2 * near.sum() < own.sum())] = -1
+    return result
 
 
 def border_doubt(pixels: Pixels, labels: np.ndarray) -> np.ndarray:

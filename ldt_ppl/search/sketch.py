@@ -84,9 +84,7 @@ def _shrink(image: np.ndarray, step: int) -> np.ndarray:
 
 def _choose_frames(footage: Footage, most: int) -> np.ndarray:
     """The frames that hold data or, if they are too many, evenly spread stretches of them."""
-    times = np.arange(footage.n_frames)
-    if footage.video.dtype.kind == "f":
-        times = times[[not np.isnan(frame[footage.inside]).all() for frame in footage.video]]
+    times = np.flatnonzero(footage.present)
     stretches = max(most // STRETCH, 2)
     if len(times) <= max(most, stretches * STRETCH):
         return times

@@ -1,14 +1,16 @@
 """Everything about a video that the search needs, whatever the number of layers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
+from ldt_ppl.runtime.threads import together
 from ldt_ppl.search.borders import border_cues, touching_pairs
 from ldt_ppl.search.cells import make_cells
 from ldt_ppl.search.features import pixel_features
-from ldt_ppl.search.sketch import enlarged, make_sketch, nearest
+from ldt_ppl.search.sketch import Sketch, enlarged, make_sketch, nearest
 from ldt_ppl.search.views import VIEWS, cell_views
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.grid import OFFSETS
@@ -47,10 +49,10 @@ class Pixels:
 def survey(footage: Footage, known: np.ndarray | None = None) -> tuple[Survey, Pixels]:
     """Cut the frame into cells and describe them. No step of this is random."""
     sketch = make_sketch(footage)
-    scaled, news = unit(sketch.series, 1e-4), unit(tamed(new_in_time(sketch.series)))
-    images = pixel_features(sketch, scaled)
-    both = [correlation(scaled, scaled, o) + correlation(news, news, o) for o in OFFSETS[:2]]
-    alike = np.array(both) / 2
+    scaled = unit(sketch.series, 1e-4)
+    images, alike = together(
+        partial(pixel_features, sketch, scaled), partial(_alike, sketch, scaled)
+    )
     outline = np.dstack([0.25 * images["spectrum"], 0.15 * images["activity"]])
     count = int(np.clip(sketch.seen.sum() // SMALLEST, 16, CELLS))
     # Scan lines and ripples favour one direction, which would draw the cells out into streaks.
@@ -68,6 +70,12 @@ def survey(footage: Footage, known: np.ndarray | None = None) -> tuple[Survey, P
         Survey(area / area.sum(), views, emphasis, touching, cues, _known_cells(filled, known)),
         Pixels(filled, features, alike, sketch.seen, scaled.shape[-1], tied),
     )
+
+
+def _alike(sketch: Sketch, scaled: np.ndarray) -> np.ndarray:
+    news = unit(tamed(new_in_time(sketch.series)))
+    both = [correlation(scaled, scaled, o) + correlation(news, news, o) for o in OFFSETS[:2]]
+    return np.array(both) / 2
 
 
 def _known_cells(cells: np.ndarray, known: np.ndarray | None) -> np.ndarray:

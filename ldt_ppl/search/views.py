@@ -7,6 +7,7 @@ in units of how much neighbouring cells differ.
 import numpy as np
 from scipy import linalg, ndimage
 
+from ldt_ppl.runtime.threads import map_tasks
 from ldt_ppl.search.objective import DIM, membership
 from ldt_ppl.search.sketch import Sketch, nearest
 from ldt_ppl.video.signals import TINY, dot, new_in_space, unit
@@ -35,11 +36,14 @@ def cell_views(
     level, activity = means.pop("level"), means.pop("activity")
     motion = np.hstack(list(means.values()))
     motion /= np.sqrt(_between_neighbours(motion, touching) + 1e-6)
+    local, shared, times = map_tasks(
+        lambda view: view(sketch, cells), (local_models, shared_states, timing)
+    )
     described = {
-        "local_model": (local_models(sketch, cells), 2 * DIM),
+        "local_model": (local, 2 * DIM),
         "motion": (motion, motion.shape[1]),
-        "shared_states": (shared_states(sketch, cells), DIM),
-        "timing": (timing(sketch, cells), DIM),
+        "shared_states": (shared, DIM),
+        "timing": (times, DIM),
         "activity": (activity, DIM),
         "level": (level, DIM),
     }

@@ -8,7 +8,8 @@ import pymc as pm
 from ldt_ppl.distributions.base import Tensor
 from ldt_ppl.distributions.priors import PriorRV
 from ldt_ppl.errors import InputError, UnsupportedModelError
-from ldt_ppl.kernels.conjugate import Stable, radius
+from ldt_ppl.kernels.conjugate import Stable
+from ldt_ppl.kernels.stable import radius
 from ldt_ppl.labels import potts
 from ldt_ppl.labels.windows import window_sweep
 from ldt_ppl.models.state import Point

@@ -35,6 +35,7 @@ class _GibbsStep[R: LabelReader](BlockedStep):
     _state_class = StepMethodState
     _draws: ClassVar[tuple[type, ...]]  # the variables that it claims
     _takes: ClassVar[tuple[type, ...]] = ()  # others that it may be given
+    trusting = False  # whether each chain's first point goes unchecked
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class _GibbsStep[R: LabelReader](BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._memo, self._checked = Memo(), False
+        self._memo, self._checked = Memo(), self.trusting
 
     def step(self, point: Point) -> tuple[Point, list[Stats]]:
         if not self._checked:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,11 @@ class Footage:
 
     def seen(self) -> np.ndarray:
         return seen_values(self.video, self.inside)
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """(time,): the frame holds some value."""
+        return self.seen().any(axis=tuple(range(1, self.video.ndim)))
 
 
 def seen_values(video: np.ndarray, inside: np.ndarray) -> np.ndarray:

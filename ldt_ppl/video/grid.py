@@ -12,6 +12,7 @@ STENCIL = np.array(
     + [(1, down, right) for down in range(-2, 3) for right in range(-2, 3)]
     + [(2, down, right) for down in range(-1, 2) for right in range(-1, 2)]
 )
+GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly and fall into no row or column
 OPENING = 2  # frames at the start of a clip, which lack some of those offsets
 
 type Offset = tuple[int, ...]

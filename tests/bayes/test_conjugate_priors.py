@@ -11,7 +11,8 @@ from scipy import stats
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError, UnsupportedModelError
-from ldt_ppl.kernels import conjugate
+from ldt_ppl.kernels import conjugate, stable
+from ldt_ppl.kernels.lanes import wide
 
 SCALE = np.array([[2.0, 0.5], [0.5, 1.0]])
 VIDEO, PARAMS = tiny()
@@ -30,16 +31,16 @@ def test_the_densities_are_scipys():
     floored, plain = ldt.ConjugateInverseGamma.dist(3, 2, 0.8, shape=2), stats.invgamma(3, scale=2)
     assert logp(floored, r) == pytest.approx(np.sum(plain.logpdf(r) - plain.logsf(0.8)))
     assert logp(floored, r / 2) == -np.inf
-    a, stable = np.array([[[0.9, 5], [0, 0.5]]]), ldt.StableTransition.dist(0, 2, shape=(1, 2, 2))
-    assert logp(stable, a) == pytest.approx(stats.norm(0, 2).logpdf(a).sum())
-    assert logp(stable, 1.2 * a) == -np.inf
+    a, prior = np.array([[[0.9, 5], [0, 0.5]]]), ldt.StableTransition.dist(0, 2, shape=(1, 2, 2))
+    assert logp(prior, a) == pytest.approx(stats.norm(0, 2).logpdf(a).sum())
+    assert logp(prior, 1.2 * a) == -np.inf
 
 
 def test_prior_draws_have_their_moments_and_stay_stable():
     wishart = ldt.ConjugateInverseWishart.dist(9, SCALE, shape=(4000, 2, 2))
     oracles.assert_mean(pm.draw(wishart, random_seed=0, mode="FAST_COMPILE"), SCALE / 6)
     hard = ldt.StableTransition.dist(0, 1, shape=(1, 8, 8))
-    assert 0.5 < conjugate.radius(pm.draw(hard, random_seed=0, mode="FAST_COMPILE")) < 1
+    assert 0.5 < stable.radius(pm.draw(hard, random_seed=0, mode="FAST_COMPILE")) < 1
 
 
 def test_slice_steps_find_a_transition_that_the_data_push_against_its_bound():
@@ -48,6 +49,14 @@ def test_slice_steps_find_a_transition_that_the_data_push_against_its_bound():
     for _ in range(1050):
         draws.append(a := prior.draw(np.full((1, 1, 1), 100.0), np.full((1, 1), 125.0), a, rng))
     oracles.assert_mean(np.ravel(draws)[50:], stats.truncnorm(-22.5, -2.5, 1.25, 0.1).mean(), 20)
+
+
+@settings(max_examples=40)
+@given(st.sampled_from([1, 2, 5, 15, 18]), st.floats(-7, 0), st.booleans(), st.integers(0, 99))
+def test_squaring_and_eigenvalues_agree_on_stability(n, closeness, inside, seed):
+    a = np.random.default_rng(seed).normal(size=(n, n))
+    a *= (1 + 10**closeness) ** (-1 if inside else 1) / np.abs(np.linalg.eigvals(a)).max()
+    assert stable.is_stable(a, wide(2, n, n)) == inside
 
 
 @settings(max_examples=15)

@@ -60,7 +60,7 @@ def test_blocks_come_back_in_order_and_no_thread_is_left(monkeypatch):
         assert blas_threads() == limits
     parts, workers = zip(*results, strict=True)
     assert [i for part in parts for i in range(part.start, part.stop)] == list(range(99))
-    assert (threading.get_ident() in workers) == (min(limits, default=1) == 1)
+    assert len(set(workers)) <= min(limits, default=1)
     assert threading.active_count() == before
 
 
@@ -72,15 +72,17 @@ def test_an_error_in_a_block_gives_blas_its_threads_back():
         assert blas_threads() == limits
 
 
-def test_tasks_share_the_budget_and_keep_their_warnings(monkeypatch):
-    def task(name):
-        hooks.warn(name, UserWarning)
-        with threads.serial_blas() as own:
-            return own
+def test_tasks_run_at_once_may_nest_and_keep_their_warnings(monkeypatch):
+    both = threading.Barrier(2, timeout=30)
 
-    monkeypatch.setattr(threads, "_cores", lambda: 8)
-    with threadpool_limits(4, "blas"), threads.serial_blas() as budget, hooks.collecting() as notes:
-        assert list(threads.map_tasks(task, "ab")) == [max(budget // 2, 1)] * 2
+    def task(name):
+        both.wait()
+        hooks.warn(name, UserWarning)
+        return "".join(threads.map_tasks(str.upper, 3 * name))
+
+    monkeypatch.setattr(threads, "_cores", lambda: 2)
+    with threadpool_limits(2, "blas"), hooks.collecting() as notes:
+        assert list(threads.map_tasks(task, "ab")) == ["AAA", "BBB"]
     assert sorted(notes) == ["a", "b"]
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from local_oracle import Dense, tiny_local
 from pymc.step_methods.compound import CompoundStep
-from scipy import stats
+from scipy import ndimage, stats
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
@@ -22,7 +22,7 @@ from ldt_ppl.kernels import stencil
 from ldt_ppl.kernels.dynamics import Paths
 from ldt_ppl.labels import potts
 from ldt_ppl.models.local import MODEL
-from ldt_ppl.models.local_state import LocalState, LocalTheta
+from ldt_ppl.models.local_state import Filled, LocalState, LocalTheta
 from ldt_ppl.models.state import Problem
 from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.steps.methods import GapSweep
@@ -346,3 +346,29 @@ def test_the_gram_is_that_of_the_regressors():
 def test_bad_local_input(call, message):
     with pytest.raises(InputError, match=message):
         call(*tiny_local())
+
+
+def test_errors_that_follow_the_labels_are_those_of_the_last_labels():
+    case, last = Case(**KINDS["everything"]), {}
+    theta, inside = LocalTheta.of(vars(case.params)), ~case.mask.ravel()
+    filled = Filled(case.problem().series, theta.mix, case.point["gaps"])
+    for _ in range(4):
+        labels = np.where(inside, case.rng.integers(2, size=6), -1)
+        found, fresh = filled.follow(theta, labels, last), filled.own(theta, labels)
+        np.testing.assert_array_equal(found.values, fresh.values)
+        np.testing.assert_array_equal(found.energy, fresh.energy)
+
+
+def test_terms_from_a_sample_of_pixels_cost_little_and_leave_the_noise_to_all(monkeypatch):
+    rng = np.random.default_rng(0)
+    video = ndimage.gaussian_filter(rng.normal(size=(36, 50, 50)), 0.6)
+    options = {"model": "local", "inference": "variational", "state_dim": 0, "max_iter": 20}
+    whole = quick_fit(video[:30], 1, **options)
+    monkeypatch.setattr(stencil, "SAMPLE", 3000)
+    monkeypatch.setattr(stencil, "FEWEST", 1)
+    thin = quick_fit(video[:30], 1, **options)
+    scores = [fit.score(video[30:]).nats_per_value for fit in (whole, thin)]
+    overfit = len(stencil.STENCIL) / 3000  # the expected share by which errors grow
+    assert 0.2 < (scores[0] - scores[1]) / (overfit / 2) < 2.5
+    growth = thin.params.noise_var.item() / whole.params.noise_var.item() - 1
+    assert 0.2 < growth / overfit < 2.5

@@ -14,6 +14,7 @@ from ldt_ppl.search import explore, mixed
 from ldt_ppl.search.grouping import group
 from ldt_ppl.search.objective import DIM, FLOOR, PRIOR_AREA, Regions, moments
 from ldt_ppl.search.rivals import members
+from ldt_ppl.search.settling import interior
 from ldt_ppl.video.footage import check_footage
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -197,3 +198,9 @@ def test_edges_are_weak_on_borders_whatever_the_block_size(stripes, monkeypatch)
 def test_independent_pixels_get_a_plain_coupling():
     video = np.random.default_rng(0).normal(size=(200, 20, 20))
     np.testing.assert_array_equal(correlation.edge_couplings(check_footage(video), 0.4), 1.0)
+
+
+def test_the_interior_leaves_out_borders_but_no_thin_layer():
+    labels = np.tile(np.repeat([0, 1, 2, 0, -1], [8, 8, 2, 8, 2]), (5, 1))
+    expected = np.repeat([0, -1, 1, -1, 2, -1, 0, -1], [7, 2, 6, 1, 2, 1, 7, 2])
+    np.testing.assert_array_equal(interior(labels), np.tile(expected, (5, 1)))

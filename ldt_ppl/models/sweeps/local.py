@@ -50,8 +50,7 @@ class LocalSweep(HierarchicalSweep):
         for j, x in enumerate(self.states):
             own = errors.of_layer(j) @ average - self.loadings @ (x.T @ average)
             left[layers == j] = own[layers == j]
-        by_age = np.c_[theta.opening_var, np.ones(self.n_layers)]
-        factors = (theta.channel_var[..., None] * by_age[:, None])[labels]
+        factors = theta.factors[labels]
         noise = (self.scales * theta.noise_var[labels])[:, None, None]
         shape = filled.u.shape[:3]
         moved = local_means.sweep(
