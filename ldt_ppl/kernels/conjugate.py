@@ -38,9 +38,9 @@ class Normal(NamedTuple):
         return -0.5 * (((value - self.mu) / self.sigma) ** 2).reshape(len(value), -1).sum(axis=1)
 
     def joined(self, precision: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own = self.sigma.reshape(shift.shape) ** -2.0
-        diagonal = own[..., None] * np.eye(shift.shape[-1])
-        return precision + diagonal, shift + own * self.mu.reshape(shift.shape)
+        own, precision = self.sigma.reshape(shift.shape) ** -2.0, precision.copy()
+        np.einsum("...aa->...a", precision)[...] += own
+        return precision, shift + own * self.mu.reshape(shift.shape)
 
     def draw(self, precision: np.ndarray, shift: np.ndarray, old: np.ndarray, rng: Rng) -> Any:
         """Given the likelihood of the flattened entries, in the form that `gaussian` takes."""

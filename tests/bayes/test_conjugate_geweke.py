@@ -140,11 +140,13 @@ def prepared(model):
         return video
 
     points = (draw_prior(model, seed) for seed in range(SWEEPS))
-    return graph, film, [features(model, point, film(point)) for point in points]
+    return graph, draw, film, [features(model, point, film(point)) for point in points]
 
 
 def largest_z_score(model, sweeps=SWEEPS):
-    graph, film, independent = prepared(model)
+    graph, draw, film, independent = prepared(model)
+    streams = [x for x in draw.get_shared() if isinstance(x.get_value(), np.random.Generator)]
+    pm.pytensorf.reseed_rngs(streams, 2)  # whichever tests ran before
     step, point = ldt.Conjugate(graph.free_RVs, model=graph), draw_prior(model, 0)
     step.setup_chain(np.random.default_rng(1), tune=0, draws=sweeps)
     chained = []
@@ -166,7 +168,7 @@ def test_the_sweep_keeps_the_joint_distribution(model):
 
 
 BUGS = {
-    "level": ("ldt", ridges, "draw_levels", lambda right, *args: -right(*args)),
+    "level": ("ldt", ridges, "draw_levels", lambda right, *args: 1.7 * right(*args)),
     "covariances": (
         "fixed loadings",
         conjugate.InverseWishart,
@@ -175,7 +177,7 @@ BUGS = {
     ),
     "loadings": ("aldt", conjugate, "gaussian", lambda right, p, h, rng: right(4 * p, 4 * h, rng)),
     "terms": ("local", stencil, "gram", lambda right, *args: 9 * right(*args)),
-    "means": ("local", local_means, "sweep", lambda right, *x: right(*x[:-1], 0 * x[-1])),
+    "means": ("local", local_means, "sweep", lambda right, *x: right(*x[:-1], 3 * x[-1])),
 }
 
 

@@ -53,11 +53,13 @@ class Sweep(ABC):
 
     def draw_layers(self, paths: PathSums, count: np.ndarray, squares: np.ndarray) -> None:
         """The dynamics given the paths, and r given the weighted squares of `count` residuals."""
-        theta = self.theta
-        dynamics = conjugate.draw_dynamics(theta.dynamics, paths, self.priors, self.rng)
-        prior = self.priors.get("noise_var")
-        noise_var = prior.draw(count, squares, self.rng) if prior else theta.noise_var
-        self.theta = replace(theta, dynamics=dynamics, noise_var=noise_var)
+        self.draw_dynamics(paths)
+        if prior := self.priors.get("noise_var"):
+            self.theta = replace(self.theta, noise_var=prior.draw(count, squares, self.rng))
+
+    def draw_dynamics(self, paths: PathSums) -> None:
+        dynamics = conjugate.draw_dynamics(self.theta.dynamics, paths, self.priors, self.rng)
+        self.theta = replace(self.theta, dynamics=dynamics)
 
     def draw_bases(self, paths: PathSums, gram: np.ndarray, n_series: np.ndarray) -> np.ndarray:
         """`gram` is Σ c cᵀ over `n_series` loadings, in units of their prior's variance."""

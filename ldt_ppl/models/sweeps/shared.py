@@ -18,6 +18,7 @@ from ldt_ppl.models.shared import draw_paths
 from ldt_ppl.models.sweeps.base import Sweep
 from ldt_ppl.video.series import Series
 
+ROUNDS = 3  # of the dynamics and the states' levels, which pin each other and cost no pass
 VAST = 1e6  # times the noise's sd
 NORMAL_DOF = 1e9  # with so many degrees of freedom, every scale is 1
 
@@ -80,10 +81,13 @@ class HierarchicalSweep(Sweep):
         """Take them from among the loadings, and shift them and the states together."""
         offsets, layers = self.loadings[:, -1] * self.level, self.layers()
         self.loadings = np.ascontiguousarray(self.loadings[:, :-1])
-        if "states" in self.free:
-            x, edges = self.states, self.series.edges
-            levels = ridges.draw_levels(self.theta.dynamics, x, edges, self.rng)
-            self.point["states"] = x + levels[:, None]
+        for again in range(ROUNDS if "states" in self.free else 0):
+            if again:
+                self.draw_dynamics(Paths(self.states).sums(self.series.edges))
+            levels = ridges.draw_levels(
+                self.theta.dynamics, self.states, self.series.edges, self.rng
+            )
+            self.point["states"] = self.states + levels[:, None]
             offsets -= np.vecdot(self.loadings, levels[layers])
         self.point["offsets"] = np.where(layers >= 0, offsets, self.point["offsets"])
 
