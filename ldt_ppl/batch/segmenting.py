@@ -52,8 +52,6 @@ def segment_many(
     Returns a row for each clip, and adds these to `summary.csv`. A clip's `status` is "done",
     "skipped" (finished earlier, with the same file and options), "failed" or "interrupted".
 
-        table = ldt.segment_many(["pond.mp4", ["run_1.tif", "run_2.tif"]], 2, "results")
-
     Args:
         videos: paths. A list in place of a path holds the parts of one recording.
         executor: by default, a local process for each core. For Dask, `client.get_executor()`;
@@ -67,6 +65,9 @@ def segment_many(
         full_size: also write `labels-full.png` and `overlay.mp4`, at the source's size.
         options: other keywords of `fit`. Every clip gets the same ones; a Generator is copied for
             each, and is not advanced. `known` and `init` may be files that `read_labels` reads.
+
+    Example:
+        >>> table = ldt.segment_many(["pond.mp4", ["run_1.tif", "run_2.tif"]], 2, "results")
     """
     check_executor(executor)
     for name in options:

@@ -14,8 +14,6 @@ from ldt_ppl.checks import (
     check_executor,
     generator,
     one_of,
-    positive_number,
-    whole_number,
     yes_or_no,
 )
 from ldt_ppl.errors import InputError, VideoWarning
@@ -105,13 +103,7 @@ def fit(
         raise InputError(f"label_update={label_update!r} draws labels. Use inference='gibbs'.")
     check_executor(executor)
     correct = yes_or_no(correct, "correct")
-    tol = kind.tol if tol is None else tol
-    limits = Limits(
-        max_iter=whole_number(max_iter, "max_iter", 0),
-        tol=0.0 if tol == 0 else positive_number(tol, "tol"),
-        draws=whole_number(draws, "draws"),
-        chains=whole_number(chains, "chains", 2),
-    )
+    limits = Limits.checked(max_iter, kind.tol if tol is None else tol, draws, chains)
     rng, array = generator(random_seed), video_array(video)
     check_memory(array.shape, kind, n_layers, state_dim, limits)
     if mask is None and is_fit_of(init, array):

@@ -117,13 +117,14 @@ class Fit(Result):
         """What doesn't belong in new frames of this scene: `surprise`, in nats, and `foreground`,
         each (time, row, col). The frames need not follow the fitted ones.
 
-            events = ldt.find_events(fit.monitor(video[120:]))
-
         Args:
             new_frames: an array, any iterable of frames, or a path, read at the fit's size.
             false_alarm_rate: about the most of an ordinary scene's values that may be flagged.
                 `foreground` is `surprise > -log(false_alarm_rate)`.
             stabilize: follow a camera that moves by up to a tenth of the frame, and not only 3%.
+
+        Example:
+            >>> events = ldt.find_events(fit.monitor(video[120:]))
         """
         return calls.monitor(
             self,
@@ -139,8 +140,9 @@ class Fit(Result):
         """The results of `monitor` one frame at a time, in constant memory. Each comes once six
         more frames have been taken, or the frames have ended.
 
-            for frame in fit.monitor_stream(camera):
-                print(int(frame["time"]), int(frame["foreground"].sum()))
+        Example:
+            >>> for frame in fit.monitor_stream(camera):
+            ...     print(int(frame["time"]), int(frame["foreground"].sum()))
         """
         return calls.monitor_stream(
             self, frames, false_alarm_rate=false_alarm_rate, stabilize=stabilize
@@ -275,7 +277,7 @@ class Fit(Result):
         )
 
 
-def load(path: str | os.PathLike[str]) -> Fit | Any:
+def load(path: str | os.PathLike[str]) -> Fit | Any:  # `| Track` would fail callers' checks
     """Read the `Fit` or `Track` that `save` or the command line wrote, in any release so far.
 
     Example:

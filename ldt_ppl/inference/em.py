@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from ldt_ppl.checks import positive_number, whole_number
 from ldt_ppl.inference.schemes import Draw, Scheme
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.state import Problem, State
@@ -26,6 +27,15 @@ class Limits(NamedTuple):
     tol: float
     draws: int
     chains: int
+
+    @classmethod
+    def checked(cls, max_iter: int, tol: float, draws: int, chains: int) -> "Limits":
+        return cls(
+            max_iter=whole_number(max_iter, "max_iter", 0),
+            tol=0.0 if tol == 0 else positive_number(tol, "tol"),
+            draws=whole_number(draws, "draws"),
+            chains=whole_number(chains, "chains", 2),
+        )
 
 
 def outlook(model: Model, problem: Problem, state: State) -> tuple[np.ndarray, np.ndarray]:

@@ -146,7 +146,7 @@ def regress(series: Series, paths: Paths) -> np.ndarray:
     return loadings
 
 
-def pixel_sums(
+def loading_sums(
     series: Series, rows: np.ndarray, member: np.ndarray, states: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Φ and Γ of (22) for some series in one layer: the means over S draws of [z = j] Σₜ xₜxₜᵀ
@@ -183,7 +183,7 @@ def maximize_from_draws(
         unsettled = np.flatnonzero((visits > 0) & (visits < draws))
         for start in range(0, len(unsettled), 1024):
             rows = unsettled[start : start + 1024]
-            grams, targets = pixel_sums(series, rows, member[:, rows], states[:, j])
+            grams, targets = loading_sums(series, rows, member[:, rows], states[:, j])
             if free:
                 often = visits[rows] >= RARE
                 result[j, rows[often]] = solve_normal(grams[often], targets[often])

@@ -101,8 +101,6 @@ def find_events(
 ) -> pd.DataFrame:
     """A row for each thing that came and went, in the order of their first frames.
 
-        events = ldt.find_events(fit.monitor_stream("night.mp4"))
-
     Parts that lie within a few pixels and a few frames of each other are one event, so two
     intruders who meet are one too.
 
@@ -115,6 +113,9 @@ def find_events(
         `first_frame` and `last_frame`, in the source's numbering; the box that holds the whole
         event, as `[top:bottom, left:right]` of the source's frames; `size`, its largest area in
         one frame, in the source's pixels; the `layer` that it covered most; its highest `surprise`.
+
+    Example:
+        >>> events = ldt.find_events(fit.monitor_stream("night.mp4"))
     """
     min_frames, events = whole_number(min_frames, "min_frames"), None
     for index, frame in enumerate(_frames(watch)):

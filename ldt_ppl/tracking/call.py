@@ -11,7 +11,6 @@ from ldt_ppl.checks import (
     Seed,
     generator,
     label_image,
-    positive_number,
     real_array,
     whole_number,
 )
@@ -68,12 +67,7 @@ def track(
         >>> moving = ldt.track(ldt.datasets.drifting(random_seed=0).video, 3, random_seed=0)
         >>> moving.areas.sel(layer=1).plot()
     """
-    limits = em.Limits(
-        max_iter=whole_number(max_iter, "max_iter", 0),
-        tol=MODEL.tol if tol is None else 0.0 if tol == 0 else positive_number(tol, "tol"),
-        draws=whole_number(draws, "draws"),
-        chains=whole_number(chains, "chains", 2),
-    )
+    limits = em.Limits.checked(max_iter, MODEL.tol if tol is None else tol, draws, chains)
     rng, array = generator(random_seed), video_array(video)
     _check_memory(array.shape, whole_number(n_layers, "n_layers"), limits)
     if isinstance(init, Track | Result) and mask is None:

@@ -68,7 +68,10 @@ def test_the_gibbs_e_step_matches_enumeration():
         member = np.array([point["labels"].ravel() == 1 for point in batch])
         states = np.array([point["states"][1] for point in batch])
         parts = [field[1] for field in (*found.paths[2:], found.squares, found.values)]
-        parts += [member.mean(0), *layered.pixel_sums(problem.series, np.arange(6), member, states)]
+        parts += [
+            member.mean(0),
+            *layered.loading_sums(problem.series, np.arange(6), member, states),
+        ]
         batches.append(np.concatenate([np.ravel(part) for part in parts]))
     oracles.assert_mean(batches, exact)
 
