@@ -23,6 +23,7 @@ from ldt_ppl.steps.conjugate import Conjugate
 LARGE = ("loadings", "scales", "pixel_mean", "gaps")
 OURS = {"step", "initvals", "trace", "var_names", "model", "return_inferencedata"}
 SETTLING = 3  # steps in which the states recover from being dispersed, before the labels move
+MOST_ROUNDS = 12
 
 
 class _Trace(NDArray):
@@ -42,9 +43,10 @@ def _trace(graph: pm.Model, names: list[str]) -> _Trace:
     return _Trace(model=graph, vars=kept, fn=record)
 
 
-def _scouted(run: Callable[..., Any], steps: int, chains: int) -> Point:
-    """The last point of the best of some short chains. On real footage EM stops short of a mode,
-    and chains from there end in several, most of which are hundreds of nats less probable."""
+def _scouted(run: Callable[..., Any], centre: Point, steps: int, chains: int) -> Point:
+    """Run short chains from around `centre`, and again from the end of the best, until a round
+    gains less than its own jitter. On real footage EM stops short of a mode, and chains from there
+    creep to several, most of which are hundreds of nats less probable."""
     last: dict[int, Point] = {}
     heights: dict[int, list[float]] = defaultdict(list)
 
@@ -52,10 +54,19 @@ def _scouted(run: Callable[..., Any], steps: int, chains: int) -> Point:
         last[draw.chain] = draw.point
         heights[draw.chain].append(draw.stats[0]["log_joint"])
 
-    run(draws=steps, tune=4 * SETTLING, callback=note)
-    if sum(map(len, heights.values())) < chains * (steps + 4 * SETTLING):
-        raise KeyboardInterrupt  # which PyMC has caught
-    return last[max(heights, key=lambda chain: np.mean(heights[chain][-steps // 4 :]))]
+    reached = -np.inf
+    for _ in range(MOST_ROUNDS):
+        heights.clear()
+        run(centre, draws=steps, tune=4 * SETTLING, callback=note)
+        if sum(map(len, heights.values())) < chains * (steps + 4 * SETTLING):
+            raise KeyboardInterrupt  # which PyMC has caught
+        ends = np.array([heights[chain][-steps // 4 :] for chain in sorted(heights)])
+        best = ends.mean(axis=1).argmax()
+        centre = centre | {k: x for k, x in last[sorted(heights)[best]].items() if k in centre}
+        if ends[best].mean() < reached + ends[best].std():
+            break
+        reached = ends[best].mean()
+    return centre
 
 
 def sample(
@@ -97,10 +108,9 @@ def sample(
 
     free = {rv.name for rv in graph.free_RVs}
     centre = {name: x for name, x in start.values().items() if name in free}
-    if scouting := tune // 2:
-        best = _scouted(partial(run, centre, trace=_trace(graph, ["labels"])), scouting, chains)
-        centre |= {name: x for name, x in best.items() if name in free}
-    idata = run(centre, draws=draws, tune=tune - scouting, trace=trace)
+    if scouting := tune // 4:
+        centre = _scouted(partial(run, trace=_trace(graph, ["labels"])), centre, scouting, chains)
+    idata = run(centre, draws=draws, tune=tune - 2 * scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     idata["posterior"].attrs |= fit.video.attrs | attrs
     constants = idata["constant_data"].to_dataset()

@@ -121,6 +121,14 @@ def test_a_fit_gives_hertz_seconds_and_the_sources_pixels():
     plt.close("all")
 
 
+def test_the_spectrum_adds_up_to_a_typical_pixels_variance():
+    rng = np.random.default_rng(0)
+    video = rng.lognormal(0, 0.8, (16, 16)) * rng.normal(size=(200, 16, 16))
+    found = diagnostics.dynamics(quick_fit(video, 1, state_dim=1, correct=False, max_iter=20))
+    typical = np.exp(np.log(video.var(axis=0)).mean())
+    assert 2 * found["spectrum"].integrate("frequency").item() == pytest.approx(typical, rel=0.15)
+
+
 @pytest.mark.parametrize("model", ["hierarchical", "ldt", "aldt", "local"])
 def test_the_rings_turn_at_the_frequency_of_their_fourier_transform(model):
     scene = ldt.datasets.rings(2, shape=(24, 24), frames=60, random_seed=0)

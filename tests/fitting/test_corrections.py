@@ -60,6 +60,12 @@ def test_results_are_in_the_sources_units(flawed):
     assert np.abs(made[:, 20, 7] - PICTURE[14, 7]).max() < 30
 
 
+def test_a_frames_uncertainty_grows_with_its_gain(flawed):
+    sd = flawed[0].reconstruct()["sd"].values[1:, 6:-6, 10:].mean(axis=(1, 2))
+    plain = quick_fit(CALM[1:40], 2).reconstruct()["sd"].values[:, :, 10:].mean(axis=(1, 2))
+    assert np.polyfit(np.log(GAINS[1:40, 0, 0]), np.log(sd / plain), 1)[0] > 0.7
+
+
 def test_new_frames_are_corrected_alike_and_scored_in_their_own_units(flawed, clean):
     fit, video = flawed
     usual = fit.score(video[40:]).attrs

@@ -168,6 +168,13 @@ def test_a_pixel_that_is_never_seen_gets_an_interval_as_wide_as_the_picture(scen
     assert 17 < sd[0, 3, 3] < 23 and sd[0, 3, 4] < 1
 
 
+def test_integer_video_is_rounded_and_not_darkened():
+    video = ldt.datasets.rings(2, shape=(16, 16), frames=20, random_seed=0)["video"]
+    fit = quick_fit(video, 2)
+    exact = replace(fit, video=fit.video.astype(float)).synthesize(5, random_seed=0)
+    assert np.abs(fit.synthesize(5, random_seed=0) - exact).max() <= 0.5
+
+
 def test_synthesis_follows_its_seed(fitted):
     first, again, other = (fitted.synthesize(5, random_seed=seed) for seed in (0, 0, 1))
     assert first.equals(again) and not first.equals(other)
