@@ -62,16 +62,17 @@ def _scouted(run: Callable[..., Any], centre: Point, steps: int, chains: int) ->
             raise KeyboardInterrupt  # which PyMC has caught
         ends = np.array([heights[chain][-steps // 4 :] for chain in sorted(heights)])
         best = ends.mean(axis=1).argmax()
-        centre = centre | {k: x for k, x in last[sorted(heights)[best]].items() if k in centre}
-        if ends[best].mean() < reached + ends[best].std():
+        if (gain := ends[best].mean() - reached) > 0:
+            end, reached = last[sorted(heights)[best]], ends[best].mean()
+            centre = centre | {name: end[name] for name in centre.keys() & end.keys()}
+        if gain < ends[best].std():
             break
-        reached = ends[best].mean()
     return centre
 
 
 def sample(
     fit: Result,
-    draws: int = 500,
+    draws: int = 1000,
     *,
     tune: int = 200,
     chains: int = 4,

@@ -163,7 +163,7 @@ class Fit(Result):
 
     def sample(
         self,
-        draws: int = 500,
+        draws: int = 1000,
         *,
         tune: int = 200,
         chains: int = 4,
