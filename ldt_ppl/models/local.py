@@ -168,6 +168,7 @@ class Local(_OnErrors):
         now, theta = _state(state), _local(state.theta)
         filled = Filled(problem.series, theta.mix, now.gaps, now.gap_variances)
         first = Collapsed(filled.each(theta), state.paths, theta.noise_var, theta.dof)
+        table = first.table + theta.log_jacobian(first.series)
 
         def update(probs: np.ndarray) -> tuple[State, Statistics]:
             pixels, clip, layers = first, filled, stencil.every_layer(*probs.shape)
@@ -175,7 +176,9 @@ class Local(_OnErrors):
                 signals = (
                     _signal(own, first.mean_loadings(own[0]), state.paths.mean) for own in layers
                 )
-                weights, still = probs * first.shape / first.rate, [0 * clip.gaps] * GAP_SWEEPS
+                # A pixel with no label yet takes its likeliest, or nothing would hold its gaps.
+                every = np.where(probs.any(axis=0), probs, table == table.max(axis=0))
+                weights, still = every * first.shape / first.rate, [0 * clip.gaps] * GAP_SWEEPS
                 clip = clip.swept(theta, layers, weights, signals, still)
                 pixels = Collapsed(clip.each(theta), state.paths, theta.noise_var, theta.dof)
             new, stats = self.updated(pixels, state, probs)
@@ -188,7 +191,7 @@ class Local(_OnErrors):
             opening = _opening_sums(pixels.series, weights, stats.own, new.paths.mean, more)
             return new, stats._replace(own=(stats.own, opening, weights))
 
-        return first.table + theta.log_jacobian(first.series), update
+        return table, update
 
     def maximize(self, problem: Problem, state: State, stats: Statistics) -> State:
         """Conditional steps: the opening frames' factors, the hierarchical M-step, and then the

@@ -188,3 +188,12 @@ def test_any_array_ends_in_a_finite_fit_or_in_our_error(
 def test_the_rounding_error_is_known_in_any_units(convert, variance):
     video = ldt.datasets.rings(2, shape=(20, 20), frames=10, random_seed=0)["video"].values
     assert check_footage(convert(video)).rounding == pytest.approx(variance, rel=1e-3)
+
+
+@pytest.mark.parametrize("model", ["hierarchical", "ldt", "aldt", "local"])
+def test_values_may_be_missing_where_the_start_has_no_labels(model):
+    scene = ldt.datasets.rings(2, shape=(24, 24), frames=30, random_seed=0)
+    lost = np.random.default_rng(0).random(scene["video"].shape) < 0.2
+    init = scene["labels"].where(np.arange(24) % 12 < 6, -1)
+    fit = quick_fit(scene["video"].where(~lost), 2, model=model, init=init, state_dim=2)
+    assert np.mean(fit.labels == scene["labels"]) > 0.9
