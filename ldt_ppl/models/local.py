@@ -130,7 +130,8 @@ class Local(_OnErrors):
     ) -> Point:
         local, values = _local(theta), point["gaps"]
         same = (series, theta, values if values.size else None)
-        filled, last = memo("own", same, lambda: (Filled(series, local.mix, values), {}))
+        filled = memo("filled for states", same, lambda: Filled(series, local.mix, values))
+        last: dict = memo("own", (filled,), dict)
         errors = filled.follow(local, point["labels"].ravel(), last)
         return super().draw_states(errors, theta, point, memo, rng)
 
