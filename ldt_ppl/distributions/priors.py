@@ -97,8 +97,9 @@ class StableTransitionRV(PriorRV):
         for _ in range(PRIOR_STEPS):
             if radius(trial := rng.normal(*prior)).max() < 1:
                 return trial
+        no_data = np.zeros((len(a), a[0].size, a[0].size))
         for _ in range(PRIOR_STEPS):
-            a = prior.draw(0.0, np.zeros((len(a), a[0].size)), a, rng)
+            a = prior.draw(no_data, no_data[:, 0], a, rng)
         return a
 
 

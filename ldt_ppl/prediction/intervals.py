@@ -15,7 +15,8 @@ from ldt_ppl.runtime.memory import require_memory
 
 def _camera_variance(result: Result) -> np.ndarray:
     """(M,): the mean square of what was corrected. The next frames will have such flaws too."""
-    change = result.video.values - np.asarray(fitted_video(result), float)
+    source = np.nan_to_num(result.video.values, nan=np.nan, posinf=np.nan, neginf=np.nan)
+    change = source - np.asarray(fitted_video(result), float)
     count = np.maximum(np.isfinite(change).sum(axis=0), 1)
     return (np.nansum(change**2, axis=0) / count).ravel()
 

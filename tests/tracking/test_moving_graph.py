@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
+from ldt_ppl.kernels import stencil
 from ldt_ppl.labels import potts
 from ldt_ppl.labels.prior import prior_arrays
 from ldt_ppl.models import moving
@@ -206,9 +207,10 @@ def test_couplings_without_the_next_frame_are_refused():
         ldt.Potts.dist(WEIGHTS, np.ones((4, *TINY)), neighbors=8, shape=TINY)
 
 
-@pytest.mark.parametrize("sample", [4000, moving.SAMPLE])
+@pytest.mark.parametrize("sample", [4000, stencil.SAMPLE])
 def test_the_m_step_climbs_to_the_true_parameters(monkeypatch, sample):
-    monkeypatch.setattr(moving, "SAMPLE", sample)
+    monkeypatch.setattr(stencil, "SAMPLE", sample)
+    monkeypatch.setattr(stencil, "FEWEST", 0)
     rng, shape = np.random.default_rng(5), (40, 24, 24)
     p = parameters(rng, 2) | {"dof": moving.DOF}
     p["local_terms"] *= 0.3
