@@ -167,7 +167,8 @@ def fit(
         k: Any = found.n_layers if found else plan.n_layers
         if found and plan.prior is None and found.n_regions < k:
             prior = search.outlined(prior, found.labels, found.n_regions)
-        series = confined(series, found.labels if found else plan.labels, k, kind)
+        labels = found.labels if found else plan.labels
+        series = confined(series, labels, k, kind, prior if found else None)
         if k > search.MOST_REGIONS:
             slots = len(series.reach_of(k).layers)
             check_memory(array.shape, kind, k, state_dim, limits, gaps, slots)

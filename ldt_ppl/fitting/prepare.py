@@ -14,8 +14,9 @@ from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.models.base import Model
 from ldt_ppl.runtime.hooks import collecting, warn
 from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.search.reduced import step_of
 from ldt_ppl.video.footage import Footage, check_footage
-from ldt_ppl.video.reach import Reach
+from ldt_ppl.video.reach import MARGIN, Reach
 from ldt_ppl.video.series import Series
 
 
@@ -83,13 +84,22 @@ def centred(footage: Footage, model: Model, plan: Plan) -> tuple[Footage, Series
     return footage, Series.of(footage)
 
 
-def confined(series: Series, labels: np.ndarray | None, k: int, model: Model) -> Series:
+def confined(
+    series: Series, labels: np.ndarray | None, k: int, model: Model, prior: LabelPrior | None
+) -> Series:
     """Keep each of many small layers near its starting `labels`.
+
+    The large ones stay near theirs too if the `prior` is given and binds: a pixel would then pay
+    over a nat for each of its values to leave its neighbours, and only borders move.
 
     Scribbles are free to grow, and so are the layers of a model whose parameters hold every pixel
     in every layer.
     """
     if labels is None or "scales" not in model.latents:
         return series
-    blank = (labels.ravel() < 0) & (series.per_pixel(series.count) > 0)
-    return series if blank.any() else replace(series, reach=Reach.around(labels, k))
+    count = series.per_pixel(series.count)
+    if np.any((labels.ravel() < 0) & (count > 0)):
+        return series
+    binds = prior is not None and prior.neighbors * np.mean(prior.coupling) > count.max()
+    margin = MARGIN * step_of(labels.shape) if binds else None
+    return replace(series, reach=Reach.around(labels, k, margin))

@@ -27,19 +27,21 @@ class Reach(NamedTuple):
         return cls(labels.reshape(1, -1).astype(np.intp), np.zeros(n_layers, np.intp))
 
     @classmethod
-    def around(cls, labels: np.ndarray, n_layers: int) -> Self | None:
-        """Keep each small layer of a (row, col) image within `MARGIN` of its pixels.
+    def around(cls, labels: np.ndarray, n_layers: int, margin: int | None = None) -> Self | None:
+        """Keep each of many small layers of a (row, col) image within `MARGIN` of its pixels.
 
-        The others may be anywhere. Returns None if there are too few layers for that to save much.
+        The others stay within `margin` of theirs, or without one may be anywhere. Returns None if
+        all may be anywhere.
         """
-        if n_layers <= FEW:
+        if n_layers <= FEW and margin is None:
             return None
         slots: list[np.ndarray] = []
         slot = np.zeros(n_layers, np.intp)
         for j in range(n_layers):
             own = labels == j
-            small = own.sum() < SMALL * np.sum(labels >= 0)
-            near = (ndimage.maximum_filter(own, 2 * MARGIN + 1) | (not small)).ravel()
+            small = n_layers > FEW and own.sum() < SMALL * np.sum(labels >= 0)
+            by = MARGIN if small else margin or max(labels.shape)
+            near = ndimage.maximum_filter(own, 2 * by + 1).ravel() | (not own.any())
             slot[j] = next((s for s, x in enumerate(slots) if (x[near] < 0).all()), len(slots))
             if slot[j] == len(slots):
                 slots.append(np.full(labels.size, -1))

@@ -8,6 +8,8 @@ import numpy as np
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.reach import Reach
 
+FLOOR = 1e-6  # under a variance, as a share of the video's
+
 
 @dataclass(frozen=True)
 class Series:
@@ -168,6 +170,11 @@ class Series:
         alone = np.logical_and.accumulate(backwards, axis=1)[:, ::-1].reshape(missing.shape)
         rows, time = map(np.ascontiguousarray, np.nonzero(missing))
         return rows, time, alone[missing]
+
+    @property
+    def least_noise(self) -> float:
+        """The variance below which a model's noise would give an unbounded density."""
+        return max(self.rounding, FLOOR * self.energy.sum() / max(self.count.sum(), 1))
 
     @property
     def channels(self) -> int:

@@ -233,7 +233,11 @@ def test_heavy_tails_have_students_density_and_draws():
 @pytest.fixture
 def no_penalty(monkeypatch):
     """The M-step of the terms is then the likelihood's own, wherever that is stable."""
-    monkeypatch.setattr(estimates, "best_terms", lambda *x: estimates.least_squares(x[4]))
+
+    def plain(problem, state, filled, weights, grams, counts, *_):
+        return np.where(counts[..., None] > 0, estimates.least_squares(grams), state.theta.terms)
+
+    monkeypatch.setattr(estimates, "best_terms", plain)
 
 
 def test_the_terms_and_channel_variances_are_a_numerical_maximum(no_penalty):

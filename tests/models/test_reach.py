@@ -25,6 +25,12 @@ def test_small_layers_share_slots_and_reach_their_margin():
     assert Reach.around(LABELS % 6, 6) is None
 
 
+def test_with_a_margin_large_layers_reach_that_far_beyond_their_border():
+    reach = Reach.around((np.indices((20, 24))[1] >= 10) * 1, 2, margin=4)
+    left, right = (reach.layers[reach.slot[j]].reshape(20, 24) == j for j in range(2))
+    assert (left == (np.arange(24) < 14)).all() and (right == (np.arange(24) >= 6)).all()
+
+
 @pytest.mark.parametrize("name", ["local", "hierarchical"])
 @pytest.mark.parametrize(("channels", "missing"), [((), 0.0), ((2,), 0.1)])
 @pytest.mark.slow

@@ -35,6 +35,8 @@ from ldt_ppl.video.grid import NEAR, OPENING, STENCIL
 from ldt_ppl.video.series import Series
 
 GAP_SWEEPS = 2  # in one mean-field step
+SETTLED, REST = 0.004, 3  # terms that change their squared errors by less skip so many M-steps
+QUIET = 0.1  # of a layer's mean variance
 FILL_ROUNDS = 8  # before a fit's pixels are estimated from a clip with gaps
 
 
@@ -108,10 +110,11 @@ class Local(_OnErrors):
         theta = LocalTheta(
             Dynamics.none(k), ones[:, 0], ABSENT, Theta.dof, terms, ones, mix, opening, lines=lines
         )
-        errors = filled.own(theta, flat).values.reshape(series.n_pixels, -1) ** 2
-        power = (weights @ errors / np.maximum(weights.sum(axis=1), 1e-300)[:, None]).reshape(
-            *ones.shape, -1
-        ) + floor
+        some = weights.any(axis=0)
+        errors = filled.own(theta, np.where(some, flat, -1)).values.reshape(len(some), -1)[some]
+        power = (
+            weights[:, some] @ errors**2 / np.maximum(weights.sum(axis=1), 1e-300)[:, None]
+        ).reshape(*ones.shape, -1) + floor
         usual = power[..., ages == ages.max()].mean(axis=2)
         by_age = [(power[..., ages == a].mean(axis=2) / usual).mean(axis=1) for a in range(OPENING)]
         theta = replace(
@@ -131,7 +134,7 @@ class Local(_OnErrors):
 
     def state_at(self, point: Point, state: State) -> State:
         new = super().state_at(point, state)
-        return LocalState(new.theta, new.probs, new.paths, gaps=point["gaps"])
+        return replace(_state(state), **vars(new), gaps=point["gaps"], gap_variances=ABSENT)
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
         local, k, parts, openings = _local(theta), len(theta.noise_var), [], []
@@ -202,19 +205,22 @@ class Local(_OnErrors):
         plain = Model.maximize(self, problem, state, stats)
         state = self.expanded(problem, plain, sums)
         alpha = state.theta.noise_var / plain.theta.noise_var  # by which the scales were divided
-        return self.maximize_terms(problem, _state(state), weights * alpha[:, None])
+        weights = weights * alpha[:, None]
+        state = replace(_state(state), typical_scale=_typical_scale(state.probs, weights))
+        return self.maximize_terms(problem, state, weights)
 
     def maximize_terms(self, problem: Problem, state: LocalState, weights: np.ndarray) -> State:
         """Update θ and ρ, given (K, N) `weights` q(z)/s, with the loadings integrated out.
 
         The loadings and θ can both explain a rhythm, so updating them in turn would take hundreds
-        of steps.
+        of steps. Terms that have settled are left as they are for a few M-steps.
         """
         theta, floor = _local(state.theta), self.noise_floor(problem)
         filled = Filled(problem.series, theta.mix, state.gaps, state.gap_variances)
         design = theta.lines.after(state.paths)
         away = collapsed.whitening(design, theta.noise_var, slice(None))[0]
-        some, away = _thinned(problem, state.probs), design.mean @ away.mT
+        resting, away = np.broadcast_to(state.resting, len(weights)), design.mean @ away.mT
+        some = _thinned(problem, state.probs) & (resting == 0)[:, None]
         grams = filled.grams(
             some * weights, theta.frame_var(filled.edges), away, theta.terms.shape[2]
         )
@@ -226,6 +232,8 @@ class Local(_OnErrors):
         # The noise has just been fitted to all pixels, so a sample of them only says what changes.
         before = np.sum(estimates.squares(grams, theta.terms) / theta.channel_var, axis=1)
         sampled = (counts.sum(axis=1) < filled.counts(state.probs).sum(axis=1)) & (before > 0)
+        after = np.sum(estimates.squares(grams, terms) / theta.channel_var, axis=1)
+        resting = np.where(resting, resting - 1, REST * (np.abs(after - before) < SETTLED * before))
         luck = np.divide(before, r[:, 0] * counts.sum(axis=1), np.ones(len(r)), where=sampled)
         best = estimates.squares(grams, terms) / np.maximum(counts * luck[:, None], 1e-6)
         best = np.maximum(best, floor) / r
@@ -235,7 +243,7 @@ class Local(_OnErrors):
         factors = np.where(free, best, theta.channel_var)
         first = factors[:, 0]  # it stays 1: the states and the noise take its change instead
         theta = replace(theta, terms=terms, channel_var=factors / first[:, None])
-        state = replace(state, theta=theta)
+        state = replace(state, theta=theta, resting=resting)
         turn = np.sqrt(first)[:, None, None] * np.eye(state.paths.mean.shape[-1])
         return state if held else self.rescaled(problem, state, turn, first)
 
@@ -270,7 +278,8 @@ class Local(_OnErrors):
         """
         theta, frames = _local(state.theta), problem.series.n_frames
         loadings = collapsed.whitening(state.paths, theta.noise_var, slice(None))[1] / frames
-        return (np.log(theta.noise_var) + np.log(theta.channel_var).mean(axis=1) + loadings) / 2
+        noise = theta.noise_var * _state(state).typical_scale
+        return (np.log(noise) + np.log(theta.channel_var).mean(axis=1) + loadings) / 2
 
     def pixels(
         self, series: Series, theta: Theta, labels: np.ndarray, paths: Paths
@@ -304,6 +313,20 @@ def _thinned(problem: Problem, probs: np.ndarray) -> np.ndarray:
     """(K, N): the pixels from which each layer's terms are estimated."""
     seen = problem.series.per_pixel(problem.series.count) > 0
     return np.array([stencil.thinned(q * seen, problem.series.n_frames) for q in probs])
+
+
+def _typical_scale(probs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(K,): the geometric mean of s in each layer, from q(z) and q(z)/s.
+
+    Pixels that stand quite still count as `QUIET`. Their scales fall for dozens of iterations,
+    which changes no forecast.
+    """
+    typical = np.ones(len(probs))
+    for j in np.flatnonzero(weights.any(axis=1)):
+        own = np.flatnonzero(weights[j])
+        q, s = probs[j, own] + 1e-300, (probs[j, own] + 1e-300) / weights[j, own]
+        typical[j] = np.exp(np.average(np.log(s + QUIET * np.average(s, weights=q)), weights=q))
+    return typical
 
 
 def _design(theta: Theta, point: Point, frames: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ldt_ppl.models import layered
 from ldt_ppl.models.local import gaps, stencil
-from ldt_ppl.models.state import ABSENT, FLOOR, Point, State, Theta
+from ldt_ppl.models.state import ABSENT, Point, State, Theta
 from ldt_ppl.video.grid import OPENING
 from ldt_ppl.video.series import Series
 
@@ -78,6 +78,8 @@ class LocalTheta(Theta):
 class LocalState(State):
     gaps: np.ndarray = _absent()  # (G,): the last draw, or the mean of q
     gap_variances: np.ndarray = _absent()  # (G,) under q, along the directions of `gaps.sweep`
+    typical_scale: np.ndarray | float = 1.0  # (K,): of each layer's pixels, at the last M-step
+    resting: np.ndarray | int = 0  # (K,): the M-steps that are still to skip each layer's terms
 
 
 class Filled:
@@ -147,9 +149,8 @@ class Filled:
         Grey video that was saved in colour has them. Their errors of 0 would shrink each pixel's
         scale, so the first channel's sum of squares stands for theirs.
         """
-        source, later = self.source, np.arange(self.source.channels) > 0
-        floor = max(source.rounding, FLOOR * source.energy.sum() / max(source.count.sum(), 1))
-        return later & (theta.noise_var[:, None] * theta.channel_var < 2 * floor)
+        later = np.arange(self.source.channels) > 0
+        return later & (theta.noise_var[:, None] * theta.channel_var < 2 * self.source.least_noise)
 
     def error_variances(self, theta: LocalTheta, layers: np.ndarray) -> np.ndarray:
         """(J, pixel, channel, time): what uncertain gaps add to the squares of those errors."""

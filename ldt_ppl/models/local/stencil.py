@@ -17,6 +17,8 @@ from ldt_ppl.video.grid import GOLDEN, OPENING, STENCIL
 
 BLOCK = 4000  # values whose regressors are gathered at once
 RUN = 1024  # values that are filtered at once, so that their sums stay in the cache
+AT_ONCE = 8  # offsets in one pass over a run
+SINGLE = 300_000  # values from which on a video is filtered in float32, which is twice as fast
 SAMPLE = 60_000  # values from which EM estimates a layer's terms
 FEWEST = 500  # pixels among them, however long the clip
 BAND = 16  # rows in one thread's turn
@@ -29,21 +31,22 @@ def reach_of(n_terms: int) -> int:
 
 @kernel(fastmath=True)
 def _subtract(flat: np.ndarray, at: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
-    """out[i] -= Σₖ terms[k] · flat[at[k] + i], four offsets at a time."""
-    last = len(terms) - 1
-    for k in range(0, len(terms), 4):
-        a, b, c, d = k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
-        ta, tb, tc, td = terms[a], terms[b] * (b > a), terms[c] * (c > b), terms[d] * (d > c)
-        xa, xb, xc, xd = flat[at[a] :], flat[at[b] :], flat[at[c] :], flat[at[d] :]
+    """out[i] -= Σₖ terms[k] · flat[at[k] + i], for a multiple of `AT_ONCE` offsets."""
+    for k in range(0, len(terms), AT_ONCE):
+        ta, tb, tc, td = terms[k], terms[k + 1], terms[k + 2], terms[k + 3]
+        te, tf, tg, th = terms[k + 4], terms[k + 5], terms[k + 6], terms[k + 7]
+        a, b, c, d = flat[at[k] :], flat[at[k + 1] :], flat[at[k + 2] :], flat[at[k + 3] :]
+        e, f, g, h = flat[at[k + 4] :], flat[at[k + 5] :], flat[at[k + 6] :], flat[at[k + 7] :]
         for i in range(len(out)):
-            out[i] -= ta * xa[i] + tb * xb[i] + tc * xc[i] + td * xd[i]
+            first = ta * a[i] + tb * b[i] + tc * c[i] + td * d[i]
+            out[i] -= first + te * e[i] + tf * f[i] + tg * g[i] + th * h[i]
 
 
 @kernel(fastmath=True)
 def _filter(
     padded: np.ndarray,
     steps: np.ndarray,
-    places: np.ndarray,
+    edges: np.ndarray,
     terms: np.ndarray,
     gains: np.ndarray,
     layers: np.ndarray,
@@ -53,12 +56,12 @@ def _filter(
 ) -> None:
     """Filter channel `d` of some rows, a run of pixels of one layer at a time.
 
-    `padded` has zeros around the frame and before each clip, and its frames lie at `places`.
+    `padded` has zeros around the frame, and `OPENING` frames of them before each clip.
     `steps` lead from a value to its regressors, and `gains` are (layer, channel, time).
     """
     cols, width, flat = layers.shape[1], padded.shape[2], padded.ravel()
     margin, most = (padded.shape[1] - cols) // 2, max(RUN // width, 1)
-    room, at = np.empty(most * width), np.empty_like(steps)
+    room, at = np.empty(most * width, flat.dtype), np.empty_like(steps)
     for row in range(len(layers)):
         col = 0
         while col < cols:
@@ -73,9 +76,12 @@ def _filter(
                     at[k] = own + steps[k] + OPENING
                 _subtract(flat, at, terms[j, d], room[OPENING : count * width])
                 for i in range(count):
-                    for t in range(len(places)):
-                        error = room[np.uintp(i * width + places[t])]
-                        out[row, col + i, d, t] = gains[j, d, t] * error
+                    for clip in range(len(edges) - 1):
+                        errors = room[i * width + edges[clip] + OPENING * (clip + 1) :]
+                        target = out[row, col + i, d, edges[clip] : edges[clip + 1]]
+                        gain = gains[j, d, edges[clip] :]
+                        for t in range(len(target)):
+                            target[t] = gain[t] * errors[t]
             col += count
 
 
@@ -102,18 +108,24 @@ def filtered(
         np.array(layers, np.intp, order="C").reshape(out.shape[:3]),
         reach_of(terms.shape[2]),
     )
-    places = np.arange(frames) + OPENING * np.repeat(np.arange(1, len(edges)), np.diff(edges))
-    padded = np.zeros((rows + 2 * margin, cols + 2 * margin, places[-1] + 1))
-    steps = STENCIL[: terms.shape[2]] @ [-1, padded[0].size, padded.shape[2]]
+    # The rounding of float32 is far below the floor of the noise.
+    single = u.size >= SINGLE and 1e-20 < np.abs(u[::4, ::4]).max() < 1e20
+    shape = rows + 2 * margin, cols + 2 * margin, frames + OPENING * (len(edges) - 1)
+    padded, more = np.zeros(shape, np.float32 if single else float), -terms.shape[2] % AT_ONCE
+    steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, padded[0].size, shape[2]], (0, more))
+    terms = np.pad(terms, ((0, 0), (0, 0), (0, more))).astype(padded.dtype)
+
+    def copy(d: int, band: slice) -> None:
+        frame = padded[margin:-margin, margin:-margin][band]
+        for clip, (start, end) in enumerate(pairwise(edges), 1):
+            frame[..., start + OPENING * clip : end + OPENING * clip] = u[band, :, d, start:end]
 
     def block(d: int, band: slice) -> None:
         for image, errors in zip(images, out, strict=True):
-            _filter(padded, steps, places, terms, gains, image[band], band.start, d, errors[band])
+            _filter(padded, steps, edges, terms, gains, image[band], band.start, d, errors[band])
 
     for d in range(channels):
-        for start, end in pairwise(edges):
-            frame = padded[margin:-margin, margin:-margin, places[start] :]
-            frame[..., : end - start] = u[:, :, d, start:end]
+        for_blocks(partial(copy, d), rows, BAND)
         for_blocks(partial(block, d), rows, BAND)
     return out.reshape(*layers.shape, channels, frames)
 

@@ -58,6 +58,8 @@ def is_stable(terms: np.ndarray) -> bool:
 
     It grows across a frame where a[0] winds around 0 along an axis.
     """
+    if np.abs(terms).sum() < 1:
+        return True
     a = polynomials(terms, FINE)
     if not np.isfinite(moments(a)[0]).all():
         return False
