@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from ldt_ppl.camera import exposure, flaws
+from ldt_ppl.camera.passers import find_passers
 from ldt_ppl.camera.statistics import PixelStats, sample_pixels, values_at, with_channels
 from ldt_ppl.video.footage import VIDEO_DIMS
 
@@ -116,11 +117,18 @@ def with_frame_exposures(video: np.ndarray, found: xr.Dataset) -> xr.Dataset:
     return _with_picture(even, stats, video.shape)
 
 
+def with_passers(video: np.ndarray, inside: np.ndarray, found: xr.Dataset) -> xr.Dataset:
+    """`found` with the values that are `passing`, if any are."""
+    usable, span = inside & (found["ignored"].values == 0), found.attrs["span"]
+    passing = find_passers(video, usable, span) if span else None
+    return found if passing is None else found.assign(passing=(VIDEO_DIMS[:3], passing & usable))
+
+
 def applied_to_fit(corrections: xr.Dataset) -> xr.Dataset:
     """Select the corrections of the video to which the parameters belong.
 
-    They are missing pixels, blank frames and each clip's light. A fit of file format 2, which has
-    no `clip_gain`, was made with every correction.
+    They are missing pixels, blank frames, what passes and each clip's light. A fit of file format
+    2, which has no `clip_gain`, was made with every correction.
     """
     if "clip_gain" not in corrections:
         return corrections
@@ -171,13 +179,16 @@ def _by_frame(frames: np.ndarray, corrections: xr.Dataset) -> Iterator[tuple[np.
 
 
 def corrected(video: np.ndarray, corrections: xr.Dataset) -> np.ndarray:
-    """Return the video at its usual exposure, with NaN for ignored pixels and blank or dim frames.
+    """Return the video at its usual exposure, with NaN for what is left out.
 
-    If there is nothing to correct, it is `video` itself.
+    That is ignored pixels, blank or dim frames, and what passes. If there is nothing to correct, it
+    is `video` itself.
     """
     ignored, steady = corrections["ignored"].values > 0, corrections["steady"].values
     lost = corrections["dropped"].values.copy()
-    if not (changes_exposure(corrections) or ignored.any() or lost.any()):
+    if not (
+        changes_exposure(corrections) or ignored.any() or lost.any() or "passing" in corrections
+    ):
         return video
     if "clip_gain" in corrections:
         own = corrections["gain"].values / corrections["clip_gain"].values
@@ -193,6 +204,8 @@ def corrected(video: np.ndarray, corrections: xr.Dataset) -> np.ndarray:
             np.fmax(even, picture, out=even, where=at_ceiling)
             frame[~steady] = even[~steady]
     result[:, ignored] = np.nan
+    if "passing" in corrections:
+        result[corrections["passing"].values] = np.nan
     return result
 
 
@@ -214,6 +227,9 @@ def messages(corrections: xr.Dataset) -> list[str]:
         missing.append(f"the bars at the edge ({bars.mean():.0%} of the frame)")
     if corrections["dropped"].any():
         missing.append(f"blank {_frames(corrections['dropped'])}")
+    if "passing" in corrections:
+        share = float(corrections["passing"].mean())
+        missing.append(f"what passes through ({share:.1%} of the values), which monitor shows")
     specks = missing if corrections["missing"].values[ignored > BAR].any() else searched
     if hot := int(np.sum(ignored == HOT)):
         specks.append(f"{hot:,} hot pixel{'s' * (hot > 1)}")

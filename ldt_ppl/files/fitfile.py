@@ -30,7 +30,7 @@ from ldt_ppl.record import FitRecord
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.video.footage import described
 
-BY_LAYER = ("labels", "alternatives", "label_probs")  # these compress well
+PATCHY = ("labels", "alternatives", "label_probs", "passing")  # these compress well
 VERSION = 3
 _JSON = "json:"  # starts an attribute of a type that netCDF lacks
 _OWN = "own_coordinates"  # of an array that lacks some which its neighbours in the group have
@@ -43,7 +43,7 @@ def write_fit(record: Any, path: str | os.PathLike[str], kind: str = "fit") -> N
     tree.attrs = header | {"written_by": version("ldt-ppl")} | tree.attrs
     for node in tree.subtree:
         for name, array in node.variables.items():
-            if array.size > 10_000 and (array.dtype == np.int8 or name in BY_LAYER):
+            if array.size > 10_000 and (array.dtype == np.int8 or name in PATCHY):
                 array.encoding = {"zlib": True, "complevel": 1}
     # The file is built in memory, because HDF5 crashes when a write to the disk fails.
     # `to_netcdf` would ask a running Dask cluster for a lock on the buffer, which fails.

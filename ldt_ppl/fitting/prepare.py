@@ -40,6 +40,7 @@ def find_corrections(
         if correct:
             found = camera.with_frame_exposures(video, found)
             found.attrs["shake"] = shake_size(video, found)
+            found = camera.with_passers(video, inside, found)
     for message in camera.messages(found):
         warn(message, VideoWarning)
     return found

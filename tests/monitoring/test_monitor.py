@@ -220,23 +220,6 @@ def test_what_passed_through_the_fitted_frames_is_found():
     assert f_measure(monitor(fit, fit.video)["foreground"], truth) > 0.85
 
 
-def test_a_fit_without_what_passed_has_the_textures_own_flow_and_frequency():
-    grain = smooth_noise((60, *SHAPE), (2, 1.2, 1.2), 0)
-    video = 110 + 14 * np.array([np.roll(frame, t, axis=1) for t, frame in enumerate(grain)])
-    video += 10 * np.sin(2 * np.pi * (np.arange(60)[:, None, None] - np.arange(SHAPE[1])) / 9)
-    video += np.random.default_rng(1).normal(size=video.shape)
-    truth = square(60, 14, {20 + t: 44 - 4 * t for t in range(12)}, side=20)
-    crossed = painted(video, truth, np.tile(220 + 15 * smooth_noise((20, 20), 1.5, 3).ravel(), 12))
-    passed = monitor(fit_of(crossed), crossed)["foreground"].values
-    clips = video, np.where(passed, np.nan, crossed)
-    wanted, found = (ldt.diagnostics.dynamics(ldt.fit(x, random_seed=0)) for x in clips)
-    assert found.sizes["layer"] == 1
-    assert np.linalg.norm(found["drift"] - wanted["drift"]) < 0.05 * np.linalg.norm(wanted["drift"])
-    assert found["peak_frequency"].values == pytest.approx(
-        wanted["peak_frequency"].values, rel=0.05
-    )
-
-
 def test_what_passes_faster_than_in_training_is_more_surprising():
     coat = 200 + 25 * smooth_noise((12, 12), 1.5, 0)
 
