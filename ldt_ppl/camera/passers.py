@@ -16,12 +16,11 @@ CELLS = 13_000  # that a frame is shrunk to, at most
 SAMPLED = 48  # frames that give the usual picture
 FLOOR = 0.01  # of the picture's range: noise that every cell is allowed
 NEAR, FAR = 2.0, 3.5  # sds from the median, between which a value comes to count as unusual
-FEWEST_FRAMES, FEWEST_CELLS = 8, 12  # for which a thing is seen, and that it typically covers
+FEWEST_FRAMES = 8
+LEAST = 2500  # a thing's size: the sds beyond `NEAR` of all its values, in sum
 SWEPT = 2.0  # times its own largest area
 SHARP = 0.6  # of a thing's contrast is reached within one cell, at its outline
-PEER = (
-    0.1  # of a thing's size, which is its volume times its contrast: less is no traffic beside it
-)
+PEER = 0.1  # of a thing's size: anything smaller is no traffic beside it
 BUSY, PEERS, VISITS = 0.6, 5, 1.8  # traffic's share of the frames; its things, or visits to a cell
 MARGIN = 2  # cells
 
@@ -44,11 +43,7 @@ def find_passers(video: np.ndarray, usable: np.ndarray, span: float) -> np.ndarr
         box = frames, *(slice(max(side.start - 3, 0), side.stop + 3) for side in sides)
         own = parts[box] == number
         sizes[number] = np.minimum(far[box][own] - NEAR, 10).sum()
-        if (
-            own.sum() >= FEWEST_CELLS * len(own)
-            and _travels(own)
-            and _is_outlined(own, change[box])
-        ):
+        if sizes[number] >= LEAST and _travels(own) and _is_outlined(own, change[box]):
             travellers.append(number)
     passing = [n for n in travellers if not _is_traffic(parts, sizes, n, boxes[n - 1])]
     if not passing:

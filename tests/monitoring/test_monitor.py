@@ -9,7 +9,6 @@ import pytest
 from scipy import ndimage
 from watched import LAYERS, SHAPE, TRAIN, f_measure, fit_of, painted, shore, smooth_noise, square
 
-import ldt_ppl as ldt
 from ldt_ppl.datasets import rings
 from ldt_ppl.errors import VideoWarning
 from ldt_ppl.monitoring.calls import monitor
