@@ -17,7 +17,7 @@ from scipy import ndimage
 
 import ldt_ppl as ldt
 
-RATE, FRAMES, PADDED, SEEDS = 100, 200, 1600, 3
+RATE, FRAMES, PADDED, SEEDS = 100, 200, 1600, 8
 ROW, COL = np.indices((64, 64))
 ACTIVE = ROW >= 32  # the other half stands still
 HERTZ = {"gradient": 8 + 8 * COL / 63, "bent": 12 + 2 * np.sin(COL / 10) * np.cos(ROW / 14)}
@@ -42,7 +42,7 @@ def dis(video: np.ndarray) -> np.ndarray:
 
 
 def held(error: np.ndarray, sd: np.ndarray) -> float:
-    return np.mean(np.abs(error) < 1.645 * sd)
+    return np.mean((np.abs(error) < 1.645 * sd)[np.isfinite(error)])
 
 
 def miss(flow: np.ndarray, truth: np.ndarray) -> float:
@@ -70,6 +70,14 @@ def rhythms(rng: np.random.Generator) -> Iterator[dict]:
             "held": held((ours - truth)[ACTIVE], sd[ACTIVE]),
             "false": np.isfinite(ours[~ACTIVE]).mean(),
         }
+
+
+def noises(rng: np.random.Generator) -> Iterator[dict]:
+    for blur in [(0, 0, 0), (1, 1, 1), (3, 2, 2), (6, 2, 2), (5, 5, 5)] * 3:
+        video = ndimage.gaussian_filter(rng.normal(size=(160, 96, 96)), blur)[20:140]
+        found = ldt.diagnostics.maps(video).notnull().mean()
+        shares = {name: float(found[name]) for name in ("peak_frequency", "flow")}
+        yield {"scene": f"noise blurred by {blur}"} | shares
 
 
 def flows(rng: np.random.Generator) -> Iterator[dict]:
@@ -119,7 +127,7 @@ def main() -> None:
     parser.add_argument("--textures", type=Path, metavar="DIR")
     parser.add_argument("--river", type=Path, metavar="FILE")
     args, rng = parser.parse_args(), np.random.default_rng(0)
-    for rows in (rhythms(rng), flows(rng)):
+    for rows in (rhythms(rng), noises(rng), flows(rng)):
         print(pd.DataFrame(rows).groupby("scene", sort=False).mean().round(4), end="\n\n")
     if args.textures:
         table = pd.DataFrame(shifted(args.textures, rng)).groupby("scene")
@@ -130,7 +138,7 @@ def main() -> None:
         centred = np.uint8(np.clip(video - video.mean(axis=0) + 128, 0, 255))
         each = {"ours": ldt.diagnostics.maps(video)["flow"].values, "DIS": dis(video)}
         for name, flow in (each | {"DIS without the mean frame": dis(centred)}).items():
-            print(f"River, {name}: {miss(flow[at], case['flow']):.2f}")
+            print(f"River, {name}: {miss(flow[at], case['flow']):.3f}")
 
 
 if __name__ == "__main__":

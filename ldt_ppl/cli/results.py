@@ -2,17 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from PIL import Image
 
 from ldt_ppl import diagnostics
 from ldt_ppl.export import tables
+from ldt_ppl.export.map_picture import map_picture
 from ldt_ppl.export.map_stack import write_map_stack
 from ldt_ppl.files.drawings import write_labels
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.outputs import Stage
 from ldt_ppl.labels import pictures
-from ldt_ppl.plots import fields
 from ldt_ppl.record import FitRecord, layers_over, typical_frame
 from ldt_ppl.video.lengths import area_unit
 
@@ -28,16 +27,14 @@ def write_results(result: FitRecord, stage: Stage) -> list[str]:
         write_labels(result.labels.values, stage(name))
     maps = diagnostics.maps(result)
     write_map_stack(maps, stage("maps.tif"))
-    figure = Figure(fields.maps_size(maps), layout="constrained")  # pyplot is not safe on threads
-    fields.maps(maps, axes=figure.subplots(2, 2))
-    figure.savefig(stage("maps.png"))
+    map_picture(maps).save(stage("maps.png"), compress_level=1)
     layers = tables.layers(result, maps)
     for name, table in (("layers.csv", layers), ("traces.csv", tables.traces(result))):
         table.to_csv(stage(name), float_format="%.8g", lineterminator="\n")
     lines, legend = describe(layers)
     picture = layers_over(result, typical_frame(result))
     picture = pictures.with_legend(picture, result.labels.values, legend)
-    Image.fromarray(picture).save(stage("overlay.png"))
+    Image.fromarray(picture).save(stage("overlay.png"), compress_level=1)
     return lines
 
 

@@ -10,7 +10,7 @@ from ldt_ppl.maps.rhythm import rhythm_map
 from ldt_ppl.record import FitRecord, fitted_video
 from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memory import require_memory
-from ldt_ppl.runtime.threads import together
+from ldt_ppl.runtime.threads import serial_blas, together
 from ldt_ppl.video.coordinates import PLACES, frame_rate, pixel_steps
 from ldt_ppl.video.footage import check_values, clip_edges, described, video_array
 from ldt_ppl.video.lengths import pixel_size
@@ -35,8 +35,8 @@ def maps(fit: Any) -> xr.Dataset:
     -------
     xarray.Dataset
         `peak_frequency`, `amplitude` and `phase` (row, col) of the strongest rhythm, NaN where
-        there is none, and `flow` (row, col, axis), NaN where there is nothing to follow. Each has
-        a twin such as `flow_sd`, and `attrs["units"]`: seconds if the frame rate is known, and the
+        there is none, and `flow` (row, col, axis), NaN where nothing travels. Each has a twin
+        such as `flow_sd`, and `attrs["units"]`: seconds if the frame rate is known, and the
         unit of `pixel_size` if that is. The coordinate `mean_frame` is a picture of the scene.
 
     Raises
@@ -55,8 +55,23 @@ def maps(fit: Any) -> xr.Dataset:
     return xr.merge(together(scene.rhythm, scene.flow), compat="override")
 
 
+def layer_flows(fit: FitRecord, found: xr.Dataset | None = None) -> np.ndarray:
+    """(layer, axis): the median flow, if most of a layer's pixels have one and they go one way."""
+    with serial_blas():
+        flow = (Scene(fit).flow() if found is None else found)["flow"].values
+    medians = np.full((fit.n_layers, 2), np.nan)
+    for layer in range(fit.n_layers):
+        own = flow[fit.labels.values == layer]
+        known = own[np.isfinite(own[:, 0])]
+        if 2 * len(known) > len(own):
+            median = np.median(known, axis=0)
+            if 2 * np.hypot(*median) > np.median(np.hypot(*known.T)):
+                medians[layer] = median
+    return medians
+
+
 class Scene:
-    """A video's grey values as centred (row, col, time) series of about unit size."""
+    """A video's grey values as centred (row, col, time) series, scaled for single precision."""
 
     def __init__(self, source: Any) -> None:
         fitted = isinstance(source, FitRecord)
@@ -67,17 +82,26 @@ class Scene:
             "Making the maps",
             "Use fewer frames, or shrink them with max_side.",
         )
-        grey = np.moveaxis(video.values.reshape(frames, rows, cols, -1).mean(3, float), 0, 2).copy()
-        self.seen = ~np.isnan(grey) & (source.labels.values[..., None] >= 0 if fitted else True)
-        check_values(grey, self.seen)
-        self.edges, self.video = clip_edges(video), video
+        values = video.values.reshape(frames, rows, cols, -1)
+        grey = np.moveaxis(values.mean(axis=3) if values.shape[3] > 1 else values[..., 0], 0, 2)
+        grey = grey.astype(np.result_type(grey, np.float32), order="C")
+        self.seen = ~np.isnan(grey)
+        if fitted:
+            self.seen[source.labels.values < 0] = False
         grey[~self.seen] = 0
-        self.mean = grey.sum(axis=2) / np.where(self.seen.any(axis=2), self.seen.sum(2), np.nan)
-        for clip in map(slice, self.edges[:-1], self.edges[1:]):
-            part, seen = grey[..., clip], self.seen[..., clip]
-            part -= seen * (part.sum(axis=2) / np.maximum(seen.sum(axis=2), 1))[..., None]
-        self.scale = grey.std() or 1.0
-        self.series = (grey / self.scale).astype(np.float32)
+        extremes = np.array([grey.min(), grey.max()])
+        check_values(extremes, np.ones(2, bool))
+        self.edges, self.video, self.scale = clip_edges(video), video, abs(extremes).max() or 1.0
+        grey /= self.scale
+        clips = list(map(slice, self.edges[:-1], self.edges[1:]))
+        sums, counts = (np.array([x[..., c].sum(axis=2) for c in clips]) for x in (grey, self.seen))
+        self.mean = self.scale * sums.sum(axis=0) / np.where(counts.any(0), counts.sum(0), np.nan)
+        for clip, mean in zip(clips, sums / np.maximum(counts, 1), strict=True):
+            grey[..., clip] -= mean.astype(grey.dtype)[..., None]
+        grey[~self.seen] = 0
+        spread = max(grey.max(), -grey.min()) / 100 or 1.0
+        grey /= spread
+        self.series, self.scale = grey.astype(np.float32, copy=False), float(self.scale * spread)
         self.rate = frame_rate(video)
         side, self.unit = pixel_size(video.attrs)
         self.sides = side * pixel_steps(video)
@@ -95,8 +119,8 @@ class Scene:
         )
 
     def flow(self) -> xr.Dataset:
-        follows = ~np.isin(np.arange(1, len(self.video)), self.edges)
-        flow = flow_map(self.series, self.seen, follows) * self.sides * (self.rate or 1)
+        clips = np.searchsorted(self.edges, np.arange(len(self.video)), "right")
+        flow = flow_map(self.series, self.seen, clips) * self.sides * (self.rate or 1)
         found = self._labelled(flow=(flow, f"{self.unit}/{'s' if self.rate else 'frame'}"))
         return found.assign_coords(axis=["row", "col"])
 

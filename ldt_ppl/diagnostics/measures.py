@@ -7,6 +7,7 @@ import xarray as xr
 
 from ldt_ppl.diagnostics.alignment import align
 from ldt_ppl.diagnostics.draws import Draws
+from ldt_ppl.diagnostics.fields import layer_flows
 from ldt_ppl.diagnostics.modes import mode_shapes
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels.potts import one_hot
@@ -55,12 +56,12 @@ def dynamics(source: Any) -> xr.Dataset:
     xarray.Dataset
         `spectrum` (layer, frequency) of a typical pixel; `peak_frequency`, 0 without a rhythm;
         `rhythm_probability`, the share of the draws with one; `correlation_time`; the
-        `eigenvalues` of A (layer, mode), largest first; and for the local model `drift`
-        (layer, axis) in the source's pixels or the unit of `pixel_size`, with its `drift_speed` and
-        its `drift_direction` in degrees anticlockwise from rightward. `mode_frequency`,
-        `mode_damping` and `mode_power` (layer, mode) list the modes, strongest first. A fit also
-        gives their `mode_shape` (mode, row, col), and each travelling wave's `mode_wavelength` and
-        `mode_direction`.
+        `eigenvalues` of A (layer, mode), largest first; and `drift` (layer, axis) in the source's
+        pixels or the unit of `pixel_size`, with its `drift_speed` and its `drift_direction` in
+        degrees anticlockwise from rightward. A fit's drift is the median of its flow map, and that
+        of a draw is the local model's. `mode_frequency`, `mode_damping` and `mode_power`
+        (layer, mode) list the modes, strongest first. A fit also gives their `mode_shape`
+        (mode, row, col), and each travelling wave's `mode_wavelength` and `mode_direction`.
 
     Raises
     ------
@@ -72,9 +73,19 @@ def dynamics(source: Any) -> xr.Dataset:
     >>> ldt.diagnostics.dynamics(fit)["peak_frequency"].dims
     ('layer',)
     """
-    arrays, coords, shape, attrs = (
-        _of_fit(source) if isinstance(source, FitRecord) else _of_draws(source)
-    )
+    if not isinstance(source, FitRecord):
+        return layer_measures(source).drop_vars("mode_pole")
+    found = layer_measures(source)
+    if source.states is not None or not source.params.state_dim:
+        found = found.merge(mode_shapes(source, found["mode_pole"].values))
+    return found.drop_vars("mode_pole")
+
+
+@holding_interrupts()
+def layer_measures(source: Any, maps: xr.Dataset | None = None) -> xr.Dataset:
+    """`dynamics` with each `mode_pole` in place of the shapes. `maps` are a fit's, if at hand."""
+    fitted = isinstance(source, FitRecord)
+    arrays, coords, shape, attrs = _of_fit(source) if fitted else _of_draws(source)
     grid, lead = np.linspace(0, 0.5, max(shape[0], 128) + 1), list(coords)
 
     def block(part: slice) -> Arrays:
@@ -98,9 +109,8 @@ def dynamics(source: Any) -> xr.Dataset:
     for name in parts[0]:
         values = np.concatenate([part[name] for part in parts]) * units.get(name, 1)
         found[name] = lead + last.get(name, []), values.reshape(*sizes, *values.shape[1:])
-    if isinstance(source, FitRecord) and (source.states is not None or not source.params.state_dim):
-        found = found.merge(mode_shapes(source, found["mode_pole"].values))
-    found = found.drop_vars("mode_pole")
+    if fitted:
+        found["drift"] = ("layer", "axis"), layer_flows(source, maps)
     found["rhythm_probability"] = (found["peak_frequency"] > 0).mean(lead[:-1]) * 1.0
     if "drift" in found:
         down, right = found["drift"].transpose("axis", ...)

@@ -10,14 +10,11 @@ from scipy import ndimage
 from scipy.sparse import csr_array
 
 from ldt_ppl.camera.corrections import BAR
-from ldt_ppl.diagnostics.fields import Scene
-from ldt_ppl.diagnostics.measures import dynamics
+from ldt_ppl.diagnostics.measures import layer_measures
 from ldt_ppl.export.recordings import frames_of
 from ldt_ppl.files.clip import Select
 from ldt_ppl.record import FitRecord, ignored
-from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.progress import reporting
-from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.search.rivals import consensus, members
 from ldt_ppl.video.coordinates import pixel_places, pixel_steps
 from ldt_ppl.video.lengths import pixel_size
@@ -36,27 +33,11 @@ def layers(result: FitRecord, maps: xr.Dataset | None = None) -> pd.DataFrame:
     squares, counts = np.sum(list(groups.sums(result.video.values, 2)), axis=0)
     columns |= _by_channel("level", groups.level)
     columns |= _by_channel("contrast", np.sqrt(_ratio(squares, counts)))
-    motion, empty = dynamics(result), columns["area"] == 0
-    for name in ("peak_frequency", "correlation_time"):
+    motion, empty = layer_measures(result, maps), columns["area"] == 0
+    for name in ("peak_frequency", "correlation_time", "drift_speed", "drift_direction"):
         columns[name] = np.where(empty, np.nan, motion[name])
-    with holding_interrupts(), serial_blas():
-        maps = Scene(result).flow() if maps is None else maps
-    flow, sd = maps["flow"].values, maps["flow_sd"].values
-    down, right = np.transpose([_drift(flow, sd, labels == j) for j in range(result.n_layers)])
-    columns["drift_speed"] = np.hypot(down, right)
-    columns["drift_direction"] = np.degrees(np.arctan2(-down, right))
     columns |= {"time_unit": motion.attrs["time_unit"], "length_unit": unit}
     return pd.DataFrame(columns).rename_axis("layer")
-
-
-def _drift(flow: np.ndarray, sd: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """The median flow of a layer, if most of its pixels have one, and they go one way."""
-    known = inside & np.isfinite(flow[..., 0])
-    if 2 * known.sum() <= inside.sum():
-        return np.full(2, np.nan)
-    drift = np.median(flow[known], axis=0)
-    speed, doubt = (np.median(np.hypot(*x[known].T)) for x in (flow, sd))
-    return drift if np.hypot(*drift) > max(speed / 2, 2 * doubt) else np.full(2, np.nan)
 
 
 def _areas(result: FitRecord) -> np.ndarray:

@@ -8,17 +8,14 @@ Newton's method on the pooled likelihood refines it. Arrays are (row, col, time)
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage, special
 
-from ldt_ppl.maps.pooling import Evidence, members, pooled, window_mean, window_sum
-from ldt_ppl.statespace.rhythms import FALSE_ALARMS, FEWEST_CYCLES, FLANK, PROMINENCE
-from ldt_ppl.statespace.spectra import FUNDAMENTAL
+from ldt_ppl.maps.peaks import peaks
+from ldt_ppl.maps.pooling import Evidence, dots, enlarged, members, pooled, window_mean, window_sum
+from ldt_ppl.runtime.threads import map_blocks
 
-SEARCHES = ((0, 1), (1, 1), (2.5, 1), (2.5, 3), (2.5, 9))  # a window's sd, and a band's width
-WINDOWS = (0, 1, 2, 4, 8)
-BESIDE = np.r_[-9:-1, 2:10]  # the Fourier frequencies about a line that show its noise
-WANDER = 4.2  # the power of a random walk's slope, over that of its bend
-NEWTON_STEPS = 4
+WINDOWS = (0, 1.5, 3, 6)
+REPLICATES = 14
+SLOWEST = 4  # of them show whether the phase wanders, if they have twice the others' power
 FEWEST_FRAMES = 16
 
 
@@ -36,29 +33,25 @@ def rhythm_map(series: np.ndarray, seen: np.ndarray) -> RhythmMap:
     if series.shape[2] < FEWEST_FRAMES:
         return nothing
     # Without what the frame before predicts, slow changes can't leak into every frequency.
-    linked = seen[..., 1:] & seen[..., :-1]
-    now, before = series[..., 1:] * linked, series[..., :-1] * linked
-    products = (window_sum(np.vecdot(x, before), 1) for x in (now, before))
+    linked, now, before = seen[..., 1:] & seen[..., :-1], series[..., 1:], series[..., :-1]
+    products = (window_sum(dots(x, before), 1) for x in (now, before))
     memory = np.clip(next(products) / (next(products) + 1e-30), 0, 1)
-    errors = now - memory[..., None] * before
-    frequency = _peaks(errors, memory)
-    possible = np.isfinite(frequency) & (linked.sum(axis=2) >= FEWEST_FRAMES - 1)
+    errors = memory[..., None] * before
+    np.subtract(now, errors, out=errors)
+    errors[~linked] = 0
+    frequency = peaks(errors, memory)
+    possible = np.isfinite(frequency)
+    possible[possible] = linked[possible].sum(axis=1) >= FEWEST_FRAMES - 1
     if not possible.any():
         return nothing
     frequency, has = np.nan_to_num(frequency), possible
-    for _ in range(NEWTON_STEPS):
-        amplitude, variance, _, said = _line(errors, linked, frequency, possible)
+    for windows in (WINDOWS[::2], WINDOWS):
+        amplitude, variance, said = _line(errors, linked, frequency, possible)
         power = np.abs(amplitude) ** 2 / variance
         usual = np.maximum(window_mean(power, has, 4), 2)
-        has = members(power * usual / (1 + usual) - np.log1p(usual), possible)
-        said = Evidence(*((x.T * has.T).T for x in said))
-        better, sd = (x[..., 0] for x in pooled(frequency[..., None], said, WINDOWS))
+        has = members(power * usual / (1 + usual) - np.log1p(usual) - 1, possible)
+        better, sd = (x[..., 0] for x in pooled(frequency[..., None], said.times(has), windows))
         frequency += np.clip(better - frequency, *np.array([-0.5, 0.5]) / errors.shape[2])
-    amplitude, variance, bend, said = _line(errors, linked, frequency, possible)
-    # If the phase wanders, the peak of these frames is itself only a draw about the true one.
-    weights = said.information[..., 0, 0] * has
-    excess = WANDER * np.maximum(window_mean(bend, weights, 2) - 2, 0)
-    sd = np.sqrt(sd**2 + excess / (window_mean(weights, has, 2) + 1e-30))
     half_step = np.exp(1j * np.pi * frequency)
     gain = half_step - memory / half_step + 1e-30
     size, spread = np.abs(amplitude / gain) + 1e-30, np.sqrt(variance / 2) / np.abs(gain)
@@ -70,93 +63,75 @@ def rhythm_map(series: np.ndarray, seen: np.ndarray) -> RhythmMap:
     return RhythmMap(*np.where(has & np.isfinite(sd), found, np.nan))
 
 
-def _peaks(errors: np.ndarray, memory: np.ndarray) -> np.ndarray:
-    """Find the frequency of each pixel's strongest band, or NaN, as (row, col).
-
-    The band must stand above those on both its sides, by an F test in some window. Of harmonics of
-    like strength it is the lowest.
-
-    A window counts as so many independent pixels as would make its patterns at neighbouring
-    frequencies as alike as they are beside the band. Unequal weights give a longer tail than that
-    count implies, so each gets one degree of freedom and not two.
-    """
-    frames = errors.shape[2]
-    waves = fft.rfft(errors, 2 * frames)  # at half steps, so that no line falls between two
-    own, pairs = np.abs(waves) ** 2, waves[..., :-2] * waves[..., 2:].conj()
-    index, level = np.arange(frames + 1), FALSE_ALARMS / frames
-    found, memory = np.zeros(own.shape, bool), memory[..., None]
-    gain = (1 - memory) ** 2 + 4 * memory * np.sin(np.pi * index / (2 * frames), dtype="f") ** 2
-    gain += 1e-9  # of the filter that made the errors
-    for sd, width in SEARCHES:
-        if width == 1:
-            power = window_sum(own, sd)
-            alike = np.abs(window_sum(pairs, sd)) ** 2, power[..., :-2] * power[..., 2:]
-        band = ndimage.uniform_filter1d(power, 2 * width - 1, mode="mirror")
-        tops = band == ndimage.maximum_filter1d(band, 4 * width + 1)
-        tops &= index >= 2 * max(FEWEST_CYCLES, 1.5 * width)
-        tops &= band > PROMINENCE * ndimage.minimum_filter1d(band, 8 * width + 4 * FLANK + 1)
-        row, col, at = np.nonzero(tops & (index < frames - 1))
-        steps = width + 3 + 2 * np.arange(max(FLANK, 2 * width))
-        sides = at[:, None] + np.array([-steps, steps])[:, None]
-        usable = (sides >= 1) & (sides <= frames - 2)
-        beside = row[:, None], col[:, None], np.clip(sides, 0, frames - 2)
-        counts, height = usable.sum(axis=2), band[row, col, at]
-        sums = (power[beside] * usable).sum(axis=2)
-        floor, count = (sums / np.maximum(counts, 1)).max(axis=0), counts.sum(axis=0)
-        same, chance = ((x[beside] * usable).sum(axis=(0, 2)) + 1e-30 for x in alike)
-        dof = np.clip(chance / same, 2, max(4 * np.pi * sd**2, 2))
-        real = height > PROMINENCE * floor
-        # The filter makes a hump of a spectrum that only falls.
-        below = row[:, None], col[:, None], np.maximum(sides[0, :, :2], 1)
-        real &= height / gain[row, col, at] > PROMINENCE * np.min(power[below] / gain[below], 1)
-        ratio = height[real] / (floor[real] + 1e-30)
-        real[real] = special.fdtrc(dof[real] * width, (dof * count)[real], ratio) < level
-        found[row[real], col[real], at[real]] = True
-    strength = found * np.sqrt(own * window_sum(own, 1)) / gain
-    best, most = strength.argmax(axis=2, keepdims=True), strength.max(axis=2, keepdims=True)
-    lowest = best
-    for times in (2, 3, 4):
-        near = np.maximum(np.rint(best / times).astype(int) + [-1, 0, 1], 0)
-        there = np.take_along_axis(strength, near, axis=2)
-        lower = np.take_along_axis(near, there.argmax(axis=2, keepdims=True), axis=2)
-        lowest = np.where(there.max(axis=2, keepdims=True) > FUNDAMENTAL * most, lower, lowest)
-    return np.where(most > 0, lowest / (2 * frames), np.nan)[..., 0]
-
-
 def _line(
     errors: np.ndarray, seen: np.ndarray, frequency: np.ndarray, where: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Evidence]:
+) -> tuple[np.ndarray, np.ndarray, Evidence]:
     """Fit a sinusoid at its `frequency` to each of the pixels `where`.
 
-    Returns the complex amplitude, its variance, the power of its bend over time as a multiple of
-    the noise's, and what the pixel says of the frequency.
+    Returns the complex amplitude, its variance, and what the pixel says of the frequency. The
+    residual is brought down to frequency 0. There its slope in time is the score, and its slow
+    cosine components show the noise.
     """
+    frames, (rows, cols) = errors.shape[2], np.nonzero(where)
+    time = np.arange(frames, dtype=np.float32) - (frames - 1) / 2
+    orders = np.arange(2, min(REPLICATES, frames // 2) + 2)
+    cosines = np.cos(np.pi * np.outer(time / frames + 0.5, orders))
+    basis = np.linalg.qr(np.c_[time**0, time, cosines])[0].astype(np.float32)
+    basis[:, 1] = time
+
+    def fit(part: slice) -> np.ndarray:
+        at = rows[part], cols[part]
+        y, known = errors[at], seen[at].astype(np.float32)
+        angle = (2 * np.pi * frequency[at]).astype(np.float32)[:, None] * time
+        cos, sin = np.cos(angle) * known, np.sin(angle) * known
+        count, first, second = (known @ np.vander(time, 3, True).astype(np.float32)).T
+        total = dots(cos, y) - 1j * dots(sin, y)
+        mirror = 2 * dots(cos, cos) - count - 2j * dots(cos, sin)
+        amplitude = 2 * (count * total - mirror * total.conj())  # by least squares
+        amplitude /= np.maximum(count**2 - np.abs(mirror) ** 2, 0.1 * count**2)
+        y -= amplitude.real[:, None] * cos - amplitude.imag[:, None] * sin
+        rest = (y * cos) @ basis[:, 1:] - 1j * ((y * sin) @ basis[:, 1:])
+        return np.c_[amplitude, count, second - first**2 / count, rest]
 
     def image(values: np.ndarray) -> np.ndarray:
-        whole = np.zeros(where.shape + values.shape[1:], np.result_type(values, float))
+        whole = np.zeros(where.shape + values.shape[1:], values.dtype)
         whole[where] = values
         return whole
 
-    y, seen, frames = errors[where], seen[where], errors.shape[2]
-    time, count = np.arange(frames, dtype=np.float32) - (frames - 1) / 2, seen.sum(axis=1)
-    angle = (2 * np.pi * frequency[where, None] * time).astype(np.float32)
-    turns = (np.cos(angle) + 1j * np.sin(angle)) * seen
-    total, mirror = np.vecdot(turns, y), np.vecdot(turns, turns.conj())
-    amplitude = 2 * (count * total - mirror * total.conj())  # by least squares
-    amplitude /= np.maximum(count**2 - np.abs(mirror) ** 2, 0.1 * count**2)
-    rest = (y - (amplitude[:, None].astype(turns.dtype) * turns).real) * turns.conj()
-    beside = rest @ np.exp(-2j * np.pi * np.outer(time, BESIDE) / frames).astype(rest.dtype)
-    floor = np.median(np.abs(beside) ** 2, axis=1) / (np.log(2) * count)
-    floor = np.exp(window_mean(image(np.log(floor + 1e-12)), where, 1))[where]
-    variance, leverage = 4 * floor / count, seen @ time**2 - (seen @ time) ** 2 / count
-    pull = 2 * np.pi * amplitude.conj() / floor
-    noise = (pull * np.sqrt(leverage / count))[:, None] * beside
+    def nearby(values: np.ndarray, sd: float) -> np.ndarray:
+        return window_mean(image(values), where, sd)[where]
+
+    sums = np.concatenate(list(map_blocks(fit, len(rows), 512)))
+    amplitude, (count, leverage) = sums[:, 0].astype(complex), sums[:, 1:3].real.T
+    slope, beside = sums[:, 3], sums[:, 4:] * np.sqrt(frames / count)[:, None]
+    logs = np.log(np.abs(beside[:, 2:]) ** 2 + 1e-12).mean(axis=1)
+    floor = np.exp(nearby(logs, 1) + np.euler_gamma).astype(float)
+    variance, pull = 4 * floor / count, 2 * np.pi * amplitude.conj() / floor
     information = np.maximum(np.abs(amplitude) ** 2 - variance, variance / 10) / floor
+    information *= 2 * np.pi**2 * leverage
+    noise = ((pull * np.sqrt(leverage))[:, None] * beside).imag.astype(np.float32)
+    # The spread of a phase that wanders far takes power from the line, and hides part of itself.
+    lost = (np.abs(beside[:, :SLOWEST]) ** 2 / floor[:, None] - 1).sum(axis=1)
+    lost = nearby(lost, 4) / nearby(np.abs(amplitude) ** 2 / variance, 4)
+    noise *= 1 + lost.clip(0)[:, None] ** 2
+    noise *= _wandering(image(noise), 1 / orders**2, where)
     said = Evidence(
-        image((pull * (rest @ time)).imag[:, None]),
-        image((2 * np.pi**2 * information * leverage)[:, None, None]),
-        image(np.c_[noise.real, noise.imag][:, None]),
+        image((pull * slope).imag[:, None]),
+        image(information[:, None, None]),
+        image(noise[:, None]),
     )
-    parabola = time**2 - np.mean(time**2)
-    bend = np.abs(rest @ parabola) ** 2 / (floor * (seen @ parabola**2))
-    return image(amplitude), image(variance) + ~where, image(bend), said
+    return image(amplitude), image(variance) + ~where, said
+
+
+def _wandering(noise: np.ndarray, falls: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """(pixel, component): the factors that give the phase's cosines the noise of its slope.
+
+    A phase that wanders adds to them a power that `falls` with their order, and the slope has order
+    1. Neighbours wander together, so it shows best in their sum.
+    """
+    powers = np.split(window_sum(noise, 2, step=2) ** 2, [SLOWEST], axis=2)
+    slow, fast = (enlarged(window_sum(x.mean(axis=2), 2.5), 2, where.shape)[where] for x in powers)
+    excess = np.where(slow > 2 * fast, slow / (fast + 1e-30) - 1, 0)[:, None]
+    a, b = falls[:SLOWEST].mean(), falls[SLOWEST:].mean()
+    wander = excess / np.maximum(a - b * (1 + excess), a / 20)
+    return np.sqrt((1 + wander) / (1 + wander * falls))

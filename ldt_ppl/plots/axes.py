@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from ldt_ppl.errors import InputError
+from ldt_ppl.export.map_picture import bar_length
 from ldt_ppl.labels import pictures
 from ldt_ppl.record import FitRecord
 from ldt_ppl.video.coordinates import pixel_steps
@@ -44,10 +45,7 @@ def colorbar(ax: Axes, image: Any, unit: str) -> None:
 def scale_bar(ax: Axes, width: float, unit: str) -> None:
     """For a picture whose pixels have this `width`, if that is a physical length."""
     if unit != PIXELS:
-        most = width * np.ptp(ax.get_xlim()) / 4
-        length = max(
-            x for x in np.array([1, 2, 5]) * 10 ** np.floor(np.log10(most)) if x <= 1.01 * most
-        )
+        length = bar_length(width * np.ptp(ax.get_xlim()))
         text, thick = f"{length:g} {unit}", np.ptp(ax.get_ylim()) / 100
         style = {"pad": 0.3, "borderpad": 0.4, "sep": 3, "size_vertical": thick}
         style["fontproperties"] = {"size": "small"}

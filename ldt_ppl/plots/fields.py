@@ -5,21 +5,13 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from ldt_ppl import diagnostics
 from ldt_ppl.checks import whole_number
 from ldt_ppl.errors import InputError
+from ldt_ppl.export.map_picture import arrows, panels
 from ldt_ppl.plots.axes import check_fit, colorbar, scale_bar, show, video_scale_bar
 from ldt_ppl.record import FitRecord
-
-ARROWS = 22  # along the longer side
-SHOWN = (2, 98)  # the percentiles between which colours change
-
-
-def maps_size(found: xr.Dataset) -> tuple[float, float]:
-    """Of a figure for `maps`, in inches."""
-    return 11, 1.2 + 8 * float(np.clip(found.sizes["row"] / found.sizes["col"], 0.3, 1))
 
 
 def maps(found: Any, *, axes: Any = None) -> np.ndarray:
@@ -50,55 +42,22 @@ def maps(found: Any, *, axes: Any = None) -> np.ndarray:
     """
     found = found if isinstance(found, xr.Dataset) and "flow" in found else diagnostics.maps(found)
     if axes is None:
-        axes = plt.subplots(2, 2, figsize=maps_size(found), layout="constrained")[1]
+        height = 1.2 + 8 * np.clip(found.sizes["row"] / found.sizes["col"], 0.3, 1)
+        axes = plt.subplots(2, 2, figsize=(11, height), layout="constrained")[1]
     if len(axes := np.ravel(axes)) != 4:
         raise InputError(f"axes holds {len(axes)}. Pass four, such as those of plt.subplots(2, 2).")
-    scene, flow = found["mean_frame"].values, found["flow"]
-    speed = flow.reduce(np.linalg.norm, "axis").assign_attrs(flow.attrs)
-    panels = {
-        "Frequency": (found["peak_frequency"], "turbo", None),
-        "Flow": (speed, "viridis", (0, _limits(speed.values)[1])),
-        "Amplitude": (found["amplitude"], "plasma", (0, _limits(found["amplitude"].values)[1])),
-        "Phase": (found["phase"], "hsv", (-np.pi, np.pi)),
-    }
-    for ax, (title, (values, colors, limits)) in zip(axes, panels.items(), strict=True):
-        some = bool(values.notnull().any())
-        show(ax, scene, scene.shape, title + ": none found" * (not some), cmap="gray")
-        if some:
-            style = {"cmap": colors, "clim": limits or _limits(values.values)}
-            image = ax.imshow(values.values, interpolation="nearest", **style)
+    scene, sides = found["mean_frame"].values, found.attrs["pixel_sides"]
+    for ax, (title, values, colors, limits) in zip(axes, panels(found), strict=True):
+        show(ax, scene, scene.shape, title, cmap="gray")
+        if values.notnull().any():
+            image = ax.imshow(values.values, interpolation="nearest", cmap=colors, clim=limits)
             colorbar(ax, image, values.attrs["units"])
-        scale_bar(ax, found.attrs["pixel_sides"][1], found.attrs["length_unit"])
-    _arrows(axes[1], flow.values / found.attrs["pixel_sides"])
+        scale_bar(ax, sides[1], found.attrs["length_unit"])
+    places, steps = arrows(found)
+    if len(places):
+        style = {"angles": "xy", "scale_units": "xy", "scale": 1, "pivot": "mid", "width": 0.006}
+        axes[1].quiver(*places.T, *steps.T, fc="w", ec="k", lw=0.3, **style)
     return axes
-
-
-def _limits(values: np.ndarray) -> tuple[float, float]:
-    """At least a tenth apart, so that the noise of an even map doesn't look like a pattern."""
-    known = values[np.isfinite(values)]
-    low, high = np.percentile(known, SHOWN) if len(known) else (0, 1)
-    margin = max(0.1 * high - (high - low), 0) / 2
-    return low - margin, high + margin
-
-
-def _arrows(ax: Axes, flow: np.ndarray) -> None:
-    step, speed = max(round(max(flow.shape[:2]) / ARROWS), 2), np.linalg.norm(flow, axis=2)
-    rows, cols = np.indices(speed.shape)[:, step // 2 :: step, step // 2 :: step].reshape(2, -1)
-    if (known := speed[rows, cols] > 0).any():
-        rows, cols, fastest = rows[known], cols[known], _limits(speed)[1]
-        down, right = flow[rows, cols].T * step / np.maximum(speed[rows, cols], fastest)
-        arrows = ax.quiver(
-            cols,
-            rows,
-            right,
-            down,
-            angles="xy",
-            scale_units="xy",
-            scale=1,
-            pivot="mid",
-            width=0.006,
-        )
-        arrows.set(facecolor="w", edgecolor="k", linewidth=0.3)
 
 
 def modes(fit: FitRecord, layer: int = 0, *, axes: Any = None) -> np.ndarray:

@@ -11,7 +11,9 @@ from scipy import ndimage
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError
-from ldt_ppl.maps.pooling import window_sum
+from ldt_ppl.export.map_picture import map_picture
+from ldt_ppl.maps.pooling import enlarged, window_sum
+from ldt_ppl.statespace.spectra import drift
 
 ROW, COL = np.indices((48, 48))
 HERTZ = 8 + 8 * COL / 47
@@ -28,10 +30,10 @@ def beat(hertz, noise, phase=0.4 * ROW, frames=200, seed=0):
     return waves * BEATING + noise * np.random.default_rng(seed).normal(size=waves.shape)
 
 
-def stream(step, noise=0.3, frames=40, seed=0):
+def stream(step, noise=0.3, frames=40, seed=0, blur=1.2):
     """A texture that is shifted exactly, by its Fourier transform."""
     rng = np.random.default_rng(seed)
-    waves = np.fft.fft2(ndimage.gaussian_filter(rng.normal(size=(128, 128)), 1.2, mode="wrap"))
+    waves = np.fft.fft2(ndimage.gaussian_filter(rng.normal(size=(128, 128)), blur, mode="wrap"))
     shifted = (ndimage.fourier_shift(waves, np.multiply(step, t)) for t in range(frames))
     video = np.array([np.fft.ifft2(x).real[:48, :48] for x in shifted])
     return video / video.std() + noise * rng.normal(size=video.shape)
@@ -51,6 +53,11 @@ def test_window_sums_are_dense_ones(rows, cols, sd, power):
     a, b = (np.exp(-(x**2) / 2) * (abs(x) <= 3) / (2.5 * sd) for x in (down, right))
     dense = np.einsum("ia,jb,abk->ijk", a * down**power, b * right, values, optimize=True)
     np.testing.assert_allclose(window_sum(values, sd, (power, 1)), dense, atol=1e-12)
+    some = window_sum(values, sd, (power, 1), step=3)[: -(-rows // 3), : -(-cols // 3)]
+    np.testing.assert_allclose(some, dense[::3, ::3], atol=1e-12)
+    np.testing.assert_allclose(
+        enlarged(3.0 * (ROW - COL), 3, values.shape), (ROW - COL)[:rows, :cols], atol=1e-9
+    )
 
 
 def test_a_gradient_has_its_frequency_amplitude_and_phase():
@@ -75,10 +82,20 @@ def test_in_strong_noise_it_beats_pooled_spectra_and_knows_its_error():
     assert 0.8 < np.mean(shares) < 0.98  # each scene has only about twenty independent windows
 
 
-def test_a_wandering_phase_widens_the_intervals():
-    kicks = np.random.default_rng(0).normal(size=(200, 12, 12)).repeat(4, 1).repeat(4, 2)
-    found = ldt.diagnostics.maps(timed(beat(HERTZ, 0.3, 0.1 * kicks.cumsum(axis=0))))
-    assert held(found, "peak_frequency", HERTZ) > 0.45  # it is 0.2 for those of a steady rhythm
+@pytest.mark.parametrize("kick", [0.03, 0.1])
+def test_intervals_allow_for_a_wandering_phase(kick):
+    shares = []
+    for seed in range(3):
+        kicks = np.random.default_rng(seed).normal(size=(200, 48, 48))
+        kicks = ndimage.gaussian_filter(kicks, (0, 3, 3))
+        video = beat(HERTZ, 0.3, kick * kicks.cumsum(axis=0) / kicks.std())
+        shares.append(held(ldt.diagnostics.maps(timed(video)), "peak_frequency", HERTZ))
+    assert 0.8 < np.mean(shares) < 0.98
+
+
+def test_two_close_rhythms_do_not_hide_each_other():
+    found = ldt.diagnostics.maps(timed(beat(10, 0.3) + 0.7 * beat(12, 0)))["peak_frequency"]
+    assert np.mean(abs(found[24:] - 10) < 0.1) > 0.95
 
 
 def test_a_jump_in_frequency_stays_sharp_and_a_harmonic_is_not_the_beat():
@@ -88,12 +105,40 @@ def test_a_jump_in_frequency_stays_sharp_and_a_harmonic_is_not_the_beat():
     assert np.mean(abs(found - hertz)[24:] < 0.05) > 0.95
 
 
-@pytest.mark.parametrize("blur", [(0, 0, 0), (0, 1.5, 1.5), (1, 1, 1)])
-def test_noise_has_no_rhythm(blur):
+@pytest.mark.parametrize("blur", [(0, 0, 0), (0, 1.5, 1.5), (1, 1, 1), (3, 2, 2), (8, 2, 2)])
+def test_noise_has_no_rhythm_and_no_flow(blur):
     video = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(120, 64, 64)), blur)
     found = ldt.diagnostics.maps(video)
-    assert found["amplitude"].notnull().mean() < 0.01
-    assert blur[0] or found["flow"].notnull().mean() < 0.01
+    assert found["amplitude"].notnull().mean() < 0.01 and found["flow"].notnull().mean() < 0.01
+
+
+def test_what_changes_in_place_has_no_flow():
+    rng = np.random.default_rng(0)
+    courses = ndimage.gaussian_filter1d(rng.exponential(size=(300, 12)) ** 2, 3, axis=0)
+    cells = [
+        np.exp(-((ROW - r) ** 2 + (COL - c) ** 2) / 12) for r, c in rng.uniform(0, 48, (12, 2))
+    ]
+    video = np.tensordot(courses, cells, 1) + 0.2 * rng.normal(size=(300, 48, 48))
+    assert ldt.diagnostics.maps(video)["flow"].notnull().mean() < 0.01
+
+
+def test_a_flow_ends_where_the_scene_stands_still():
+    video = stream((0.5, 2), 0) * BEATING + 0.1 * np.random.default_rng(1).normal(size=(40, 48, 48))
+    flow = ldt.diagnostics.maps(video)["flow"]
+    assert flow[:23].notnull().mean() < 0.02 and flow[25:].notnull().mean() > 0.95
+
+
+@pytest.mark.parametrize(("period", "speed"), [(5.5, 1), (10, 2.3)])
+def test_stripes_travel_across_themselves_and_the_sd_doubts_the_rest(period, speed):
+    video = np.cos(2 * np.pi * (ROW - speed * np.arange(60)[:, None, None]) / period)
+    found = ldt.diagnostics.maps(video + 0.01 * np.random.default_rng(0).normal(size=video.shape))
+    assert np.mean(abs(found["flow"] - [speed, 0]) < 0.05 * speed) > 0.9
+    assert found["flow_sd"].sel(axis="col").median() > speed / 2
+
+
+def test_fine_detail_is_followed_and_not_the_large_waves_over_it():
+    video = stream((0, 1), 0.05, blur=0.7) + stream((0, 2), 0, seed=1, blur=3)
+    assert ldt.diagnostics.maps(video)["flow"][..., 1].median() == pytest.approx(1, rel=0.05)
 
 
 @pytest.mark.parametrize("step", [(0.15, -0.2), (-1.3, 0.4), (0, 8), (-5.6, -5.6)])
@@ -103,10 +148,10 @@ def test_a_flow_is_seen_through_what_stands_still(step):
     assert np.median(np.linalg.norm(flow - step, axis=2)) < 0.03 * np.hypot(*step)
 
 
-def test_the_flow_knows_its_error():
-    step = np.array([0.7, -1.6])
-    found = (ldt.diagnostics.maps(stream(step, 1, seed=seed)) for seed in range(4))
-    assert 0.8 < np.mean([held(x, "flow", step) for x in found]) < 0.98
+@pytest.mark.parametrize("step", [(0.7, -1.6), (0.3, 0.1)])
+def test_the_flow_knows_its_error(step):
+    found = (ldt.diagnostics.maps(stream(step, 1, seed=seed)) for seed in range(8))
+    assert 0.84 < np.mean([held(x, "flow", np.array(step)) for x in found]) < 0.96
 
 
 def test_masks_gaps_and_clips_leave_the_flow_true():
@@ -118,14 +163,15 @@ def test_masks_gaps_and_clips_leave_the_flow_true():
     assert np.quantile(abs(found["flow"].fillna(0).values[~mask] - (1, 2)), 0.9) < 0.05
 
 
-def test_a_layers_speed_is_that_of_the_map_and_of_the_model():
+def test_a_layers_speed_is_the_same_everywhere_and_near_the_models():
     video = timed(stream((-0.6, 0.8)), pixel_size="2 mm")
     fit = quick_fit(video, 1, model="local", max_iter=1)
-    row, model = fit.to_dataframe().iloc[0], ldt.diagnostics.dynamics(fit)
+    row, found = fit.to_dataframe().iloc[0], ldt.diagnostics.dynamics(fit)
     assert row["drift_speed"] == pytest.approx(200, rel=0.02) and row["length_unit"] == "mm"
     assert row["drift_direction"] == pytest.approx(36.9, abs=1)
-    assert model["drift_speed"].item() == pytest.approx(200, rel=0.1)
-    assert model["drift"].units == "mm/s" and row["area"] == 4 * 48**2
+    assert found["drift_speed"].item() == row["drift_speed"]
+    np.testing.assert_allclose(drift(fit.params.local_terms.values), [[-0.6, 0.8]], atol=0.08)
+    assert found["drift"].units == "mm/s" and row["area"] == 4 * 48**2
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 8), (40, 1, 9), (17, 3, 1), (20, 7, 7, 3)])
@@ -133,6 +179,7 @@ def test_tiny_and_constant_videos_give_empty_maps(shape):
     for video in (np.ones(shape), np.random.default_rng(0).normal(size=shape)):
         found = ldt.diagnostics.maps(video)
         assert found["flow"].shape == (*shape[1:3], 2) and found["amplitude"].isnull().all()
+    assert map_picture(found).mode == "RGB"
     assert "none found" in ldt.plots.maps(found)[0].get_title()
     plt.close("all")
 
@@ -145,6 +192,14 @@ def test_arrows_point_along_the_flow_beside_a_true_scale_bar():
     assert bar.txt_label.get_text() == "5 µm" and bar.size_bar.get_children()[0].get_width() == 10
     with pytest.raises(InputError, match="Pass four"):
         ldt.plots.maps(found, axes=[ax])
+    plt.close("all")
+
+
+def test_the_commands_picture_has_the_plots_colours():
+    found = ldt.diagnostics.maps(timed(beat(HERTZ, 0.3), pixel_size="2 mm"))
+    image, sheet = ldt.plots.maps(found)[0].images[1], np.asarray(map_picture(found))
+    wanted = image.to_rgba(image.get_array(), bytes=True)[30, :, :3]
+    np.testing.assert_allclose(sheet[34 + 305, 17:492:10], wanted, atol=8)
     plt.close("all")
 
 
