@@ -49,7 +49,7 @@ def _whole_shifts(detail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     shifts = np.indices((2 * FARTHEST + 1,) * 2).reshape(2, -1).T - FARTHEST
     lengths = np.hypot(*shifts.T)
-    tried = (lengths < 3.2) | (shifts % 2 == 0).all(axis=1) & (lengths <= FARTHEST)
+    tried = ((lengths < 3.2) | (shifts.sum(axis=1) % 2 == 0)) & (lengths < FARTHEST)
     shifts, lengths = shifts[tried], lengths[tried]
     (rows, cols, frames), margin = detail.shape, FARTHEST // 2 + 1
     padded = np.zeros((2, rows + 2 * margin + STEP, cols + 2 * margin + STEP, frames // 2), "f")
@@ -69,7 +69,7 @@ def _whole_shifts(detail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     both, chance = window_sum(even + odd, SEARCH), window_sum(even - odd, SEARCH).std(axis=2)
     # What is as like itself against a shift as along it, such as dither, doesn't travel.
     both[(both - both[..., ::-1] < 3 * chance[..., None]) & (lengths > 0)] = 0
-    best = np.argmax(both * (1 - 0.03 * lengths), axis=2)  # of equals, as on stripes, the shortest
+    best = np.argmax(both * (1 - 0.015 * lengths), axis=2)  # of equals, as on stripes, the shortest
     real = both.max(axis=2) > -special.ndtri(FALSE_ALARMS / len(shifts)) * chance + 1e-6
     return ndimage.median_filter(shifts[best], 5, axes=(0, 1)).astype(float), real
 
@@ -101,7 +101,7 @@ def _refined(
         flow = flow + step
     speed, z = (np.linalg.norm(x, axis=2) for x in (flow, flow / (sd + 1e-9)))
     has &= (sd.max(axis=2) < VAGUE * (1 + speed)) & (np.abs(step).max(axis=2) < 1)
-    has &= window_mean(np.minimum(z, 3 * CLEAR), has, SEARCH) > CLEAR
+    has &= window_mean(np.minimum(z, 3 * CLEAR) * has, np.ones(has.shape), SEARCH) > CLEAR
     has &= _gain(flow, information + other) > DRIFTING
     around = window_sum(said.information, 2) + 1e-9 * np.eye(2)
     pulled = RESTING * np.einsum("...ii,...jj->...j", around, np.linalg.inv(around))

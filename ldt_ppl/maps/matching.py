@@ -81,9 +81,13 @@ def match(detail: Detail, pairs: np.ndarray, flow: np.ndarray, has: np.ndarray) 
     resting = RESTING * sizes[:, 1:].clip(0)
     information[has] = axes * (sizes.clip(0) + resting)[:, None] @ axes.mT
     scores[has, :, 0] -= resting * flow[has]
-    said = Evidence(scores[..., 0], information, scores[..., 1:].astype(np.float32))
-    noise = np.mean(scores[..., 1:] ** 2, axis=3).sum(axis=2)  # equals the information, in theory
-    said = said.times(window_sum(said.weights, 4) / (window_sum(noise, 4) + 1e-9))
+    # Where the scene changes slowly, only the very slowest components have all of the noise.
+    powers = np.einsum("...ik,...ik->...k", scores[..., 1:], scores[..., 1:])
+    usual, slowest = (window_sum(x.mean(axis=2), 4) + 1e-9 for x in (powers, powers[..., :3]))
+    variance = np.maximum(usual, slowest)  # equals the information, in theory
+    noise = scores[..., 1:] * np.sqrt(variance / usual)[..., None, None]
+    said = Evidence(scores[..., 0], information, noise.astype(np.float32))
+    said = said.times(window_sum(said.weights, 4) / variance)
     return Match(said, information / count, alike[..., 0, 0])
 
 

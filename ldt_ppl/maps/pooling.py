@@ -125,7 +125,7 @@ def pooled(
     """Better (row, col, d) values than `at`, and their sds. `windows` are increasing sds in pixels.
 
     A window's bias shows in what it differs from the others by, beyond their noise. Each is twice
-    as wide as the one before, and so has four times its bias where the values bend.
+    as wide as the one before, and has about three times its bias where the values bend.
     """
     weights, dof = said.weights, said.noise.shape[-1]
     values, noises = zip(*(_plane(at, said, sd) for sd in windows), strict=True)
@@ -135,7 +135,7 @@ def pooled(
         chance = dots(change, change) / dof
         beyond = window_mean((values[i] - values[i - 1]) ** 2 - CHANCE * chance, weights, sd)
         apart[i] = np.sqrt(np.maximum(beyond, 0))
-    bias = np.maximum(4 / 3 * np.cumsum(apart[:-1], axis=0), apart[1:] / 3)
+    bias = np.maximum(1.5 * np.cumsum(apart[:-1], axis=0), apart[1:] / 2)
     bias[0] *= bool(windows[0])
     errors = bias**2 + [dots(x, x) / max(dof - 2, 1) for x in noises]  # as for Student's t
     errors[np.array([(window_sum(weights, sd) if sd else weights) <= 0 for sd in windows])] = np.inf

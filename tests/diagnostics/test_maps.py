@@ -136,6 +136,11 @@ def test_stripes_travel_across_themselves_and_the_sd_doubts_the_rest(period, spe
     assert found["flow_sd"].sel(axis="col").median() > speed / 2
 
 
+def test_streaks_are_followed_along_themselves_at_an_odd_shift():
+    flow = ldt.diagnostics.maps(stream((3, 7.4), 0.05, blur=(0.7, 5)))["flow"]
+    assert np.mean(abs(flow - [3, 7.4]) < 0.2) > 0.9
+
+
 def test_fine_detail_is_followed_and_not_the_large_waves_over_it():
     video = stream((0, 1), 0.05, blur=0.7) + stream((0, 2), 0, seed=1, blur=3)
     assert ldt.diagnostics.maps(video)["flow"][..., 1].median() == pytest.approx(1, rel=0.05)
