@@ -15,8 +15,8 @@ from ldt_ppl.video.coordinates import PLACES, frame_rate, pixel_steps
 from ldt_ppl.video.footage import check_values, clip_edges, described, video_array
 from ldt_ppl.video.lengths import pixel_size
 
-WORKING_BYTES = 80  # for each pixel of each frame
-POOLING_BYTES = 4000  # for each pixel
+WORKING_BYTES = 56  # for each pixel of each frame
+POOLING_BYTES = 1500  # for each pixel
 
 
 @holding_interrupts()

@@ -75,7 +75,8 @@ def modes(fit: FitRecord, layer: int = 0, *, axes: Any = None) -> np.ndarray:
     Returns
     -------
     numpy.ndarray of matplotlib.axes.Axes
-        Those drawn into. A travelling wave has its wavelength and direction in the title.
+        Those drawn into. A title gives the frequency, the time in which the mode falls to 1/e, and
+        a travelling wave's length and direction.
 
     Raises
     ------
@@ -90,23 +91,28 @@ def modes(fit: FitRecord, layer: int = 0, *, axes: Any = None) -> np.ndarray:
     if whole_number(layer, "layer", 0) >= fit.n_layers:
         raise InputError(f"layer is {layer}. Choose one from 0 to {fit.n_layers - 1}.")
     found = diagnostics.dynamics(fit).sel(layer=layer)
-    if "mode_shape" not in found or not (count := int(found["mode_frequency"].count())):
+    count = int(found["mode_frequency"].count()) * bool((fit.labels == layer).any())
+    if "mode_shape" not in found or not count:
         raise InputError(
             f"Layer {layer} has no modes that its pixels share. Choose another, or fit with states."
         )
     if axes is None:
         count = min(count, 4)
         axes = plt.subplots(1, count, figsize=(4.2 * count, 3.6), layout="constrained")[1]
+    rows, cols = ((x.min(), x.max()) for x in np.nonzero(fit.labels.values == layer))
     for index, ax in enumerate(axes := np.ravel(axes)[:count]):
         mode = found.isel(mode=index)
         shape = mode["mode_shape"].where(fit.labels == layer).values
         picture = (shape * np.exp(-0.5j * np.angle(np.nansum(shape**2)))).real
         title = f"{mode['mode_frequency']:.3g} {found.frequency_unit}"
+        if (damping := mode["mode_damping"].item()) > 0:
+            title += f", fades in {1 / damping:.2g} {found.time_unit}"
         if (length := mode["mode_wavelength"]).notnull():
             title += f"\nwaves of {length:.3g} {length.units}, to {mode['mode_direction']:.0f}°"
-        top = np.abs(np.nan_to_num(picture)).max()
+        top = np.nanpercentile(np.abs(picture), 99)
         colors = plt.get_cmap("RdBu_r").with_extremes(bad="0.6")
         image = show(ax, picture, picture.shape, title, cmap=colors, clim=(-top, top))
+        ax.set(xlim=np.add(cols, [-1.5, 1.5]), ylim=np.add(rows, [-1.5, 1.5])[::-1])
         colorbar(ax, image, "video units")
         video_scale_bar(ax, fit.video)
     return axes
