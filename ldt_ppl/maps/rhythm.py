@@ -127,11 +127,12 @@ def _wandering(noise: np.ndarray, falls: np.ndarray, where: np.ndarray) -> np.nd
     """(pixel, component): the factors that give the phase's cosines the noise of its slope.
 
     A phase that wanders adds to them a power that `falls` with their order, and the slope has order
-    1. Neighbours wander together, so it shows best in their sum.
+    1. Neighbours wander together, so it shows best in their sum. The ratio that measures it is
+    taken one sd high, since an interval loses more by too little than it gains by too much.
     """
     powers = np.split(window_sum(noise, 2, step=2) ** 2, [SLOWEST], axis=2)
     slow, fast = (enlarged(window_sum(x.mean(axis=2), 2.5), 2, where.shape)[where] for x in powers)
-    excess = np.where(slow > 2 * fast, slow / (fast + 1e-30) - 1, 0)[:, None]
+    excess = np.where(slow > 2 * fast, 1.3 * slow / (fast + 1e-30) - 1, 0)[:, None]
     a, b = falls[:SLOWEST].mean(), falls[SLOWEST:].mean()
     wander = excess / np.maximum(a - b * (1 + excess), a / 20)
     return np.sqrt((1 + wander) / (1 + wander * falls))
