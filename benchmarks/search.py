@@ -14,10 +14,8 @@ import resource
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -26,8 +24,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ldt_ppl as ldt
 from ldt_ppl.labels.matching import rand_index
-from ldt_ppl.search import explore, rivals
-from ldt_ppl.video.footage import check_footage
+from ldt_ppl.search import rivals
 
 BINS = [0, 0.5, 0.7, 0.9, 0.99, 1.001]
 
@@ -61,18 +58,16 @@ def generated(make: Callable[..., Any], seeds: range) -> list[Case]:
     return [Case(make.__name__, d.video.values, d.labels.values) for d in scenes]
 
 
-def measure(case: Case, **weights: Any) -> dict[str, Any]:
-    """A default `fit` given K, and the choice of `auto`. The search may have other `weights`."""
-    k, search = case.n_layers, partial(explore, **weights)
-    chosen = search(check_footage(case.video), None).n_layers
-    row: dict[str, Any] = {"condition": case.condition, "auto right": chosen == k}
+def measure(case: Case) -> dict[str, Any]:
+    """A default `fit`, and one that is given K."""
+    k, chosen = case.n_layers, default_fit(case.video)
+    row: dict[str, Any] = {"condition": case.condition, "auto right": chosen.n_layers == k}
     if k == 1:
         return row
-    with warnings.catch_warnings(action="ignore"), mock.patch("ldt_ppl.search.explore", search):
-        fit = ldt.fit(case.video, k, random_seed=0, progressbar=False)
+    fit = chosen if chosen.n_layers == k else default_fit(case.video, n_layers=k)
     labels, scored = fit.labels.values, case.labels >= 0
     return row | {
-        "start": rand_index(rivals.consensus(fit.alternatives), case.labels),
+        "auto": rand_index(chosen.labels.values, case.labels),
         "fit": rand_index(labels, case.labels),
         "stated": fit.label_probs.values.max(axis=0)[scored],
         "right": (rivals.aligned(labels, rivals.members(case.labels, k)) == case.labels)[scored],
@@ -82,9 +77,9 @@ def measure(case: Case, **weights: Any) -> dict[str, Any]:
 def report(title: str, rows: list[dict[str, Any]]) -> None:
     table = pd.DataFrame(rows)
     means = table.groupby("condition").agg(
-        {"start": "mean", "fit": "mean", "auto right": ["sum", "size"]}
+        {"auto": "mean", "fit": "mean", "auto right": ["sum", "size"]}
     )
-    print(f"\n{title}: Rand index {table.fit.mean():.4f}, from {table.start.mean():.4f}")
+    print(f"\n{title}: Rand index {table.fit.mean():.4f}, with auto {table.auto.mean():.4f}")
     print(means.round(3).to_string())
     pixels = pd.DataFrame({x: np.concatenate([*table[x].dropna()]) for x in ("stated", "right")})
     bins = pixels.groupby(pd.cut(pixels.stated, BINS, right=False), observed=True)
@@ -125,9 +120,9 @@ def stability(folder: Path) -> None:
         print(f"{path.name}: {first.max() + 1};", *scores, flush=True)
 
 
-def default_fit(video: np.ndarray, seed: int = 0) -> "ldt.Fit":
+def default_fit(video: np.ndarray, seed: int = 0, n_layers: Any = "auto") -> "ldt.Fit":
     with warnings.catch_warnings(action="ignore"):
-        return ldt.fit(video, random_seed=seed, progressbar=False)
+        return ldt.fit(video, n_layers, random_seed=seed, progressbar=False)
 
 
 def many(side: int, frames: int) -> None:

@@ -144,16 +144,10 @@ def _known(footage: Footage, k: int | None, given: Any) -> np.ndarray | None:
 def _rivals(init: Any, footage: Footage, known: np.ndarray | None) -> xr.DataArray | None:
     """Those of a fit that is continued, unless another mask or new scribbles overrule them."""
     rivals = init.alternatives if isinstance(init, FitRecord) else None
-    if rivals is None or "border_doubt" not in rivals.coords:  # only a search leaves that
+    if rivals is None or len(rivals) == 1:
         return None
     obeys = known is None or ((rivals.values == known) | (known < 0)).all()
-    if not (obeys and np.array_equal(rivals[0] >= 0, footage.inside)):
-        return None
-    return (
-        rivals
-        if known is None
-        else rivals.assign_coords(border_doubt=rivals.border_doubt * (known < 0))
-    )
+    return rivals if obeys and np.array_equal(rivals[0] >= 0, footage.inside) else None
 
 
 def check_layers(n_layers: Any, footage: Footage) -> int:

@@ -24,7 +24,6 @@ from ldt_ppl.statespace.dynamics import Paths
 type Draw = tuple[Point, dict[str, float]]
 
 BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
-FEW_GAPS = 0.2  # of the values; the last E-step draws fewer less often, as they sway few labels
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 
@@ -78,12 +77,12 @@ class Gibbs(Scheme):
             "theta", [theta], lambda: {k: np.broadcast_to(x, x.shape) for k, x in arrays}
         )
 
-    def _sweep(self, state: State, count: int, rng: Rng, gaps_every: int = 1) -> Iterator[Draw]:
+    def _sweep(self, state: State, count: int, rng: Rng, gaps_stay: bool = False) -> Iterator[Draw]:
         point = self.model.point(self.problem, state) | self._parameters(state.theta)
         step = copy(self.step)
         step.setup_chain(rng, tune=0, draws=count)
-        for n in range(count):
-            rests = n % gaps_every and "gaps" in point
+        for _ in range(count):
+            rests = gaps_stay and "gaps" in point
             point, stats = step.step_but_gaps(point) if rests else step.step(point)
             yield point, stats[0]
 
@@ -101,8 +100,9 @@ class Gibbs(Scheme):
         return Step(self.model.state_at(last, state), statistics, objectives)
 
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
-        missing = 1 - self.problem.series.seen.mean() + 1e-9
-        sweeps = self._sweep(state, BURN_IN + count, rng, int(np.clip(FEW_GAPS / missing, 1, 10)))
+        series = self.problem.series
+        gaps_stay = series.few_gaps or not len(series.holes[0])
+        sweeps = self._sweep(state, BURN_IN + count, rng, gaps_stay)
         next(sweeps)  # evaluates the graph's inputs, which two threads must not do at once
         return islice(sweeps, BURN_IN - 1, None)
 

@@ -2,7 +2,7 @@
 
 `births` finds the small, thin and faint layers, through `lines` and `activity`. `cell_graph` cuts
 the rest of the frame into small cells and describes each. `proposals` groups them into regions in
-many ways, `judge` scores the groupings, and `settling` moves the best ones' borders pixel by pixel.
+many ways, `judge` scores them, and `settling` moves the best ones' borders pixel by pixel.
 `explore` runs all that, and `mixed` spreads a fit's label probabilities over the rivals.
 """
 

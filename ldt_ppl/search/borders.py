@@ -9,7 +9,6 @@ from scipy import ndimage
 
 from ldt_ppl.video.signals import correlation
 
-CUES = ("length", "dip", "reach", "jump", "flanks")
 REACH = 5  # pixels: far enough to see across a blurred border
 NOISE = 0.1  # correlations below about this can't be told from none
 
@@ -24,29 +23,31 @@ def touching_pairs(cells: np.ndarray) -> np.ndarray:
 
 def border_cues(
     cells: np.ndarray, touching: np.ndarray, scaled: np.ndarray, models: np.ndarray
-) -> np.ndarray:
-    """Sum each of `CUES` along the border of each pair of `touching` cells, as (cue, E).
+) -> tuple[np.ndarray, np.ndarray]:
+    """Measure the border of each pair of `touching` cells: its length, and how sharp it is.
 
-    `scaled` holds unit series, and `models` the (cell, coordinate) local models.
+    Lengths are in sides of the frame. Sharpness is the mean of four cues, each in standard
+    deviations over the frame. `scaled` holds unit series, and `models` the (cell, coordinate) local
+    models.
     """
     count = cells.max() + 1
-    keys, cues = touching[0] * count + touching[1], np.zeros((len(CUES), touching.shape[1]))
+    keys, sums = touching[0] * count + touching[1], np.zeros((5, touching.shape[1]))
     for z, series in ((cells, scaled), (cells.T, scaled.swapaxes(0, 1))):
         row, col = np.nonzero(z[:-1] != z[1:])
         low, high = np.sort([z[row, col], z[row + 1, col]], axis=0)
         edge = np.searchsorted(keys, low * count + high)
-        for total, values in zip(cues, _across_rows(z, series, models, row, col), strict=True):
+        for total, values in zip(sums, _across_rows(z, series, models, row, col), strict=True):
             total += np.bincount(edge, values, len(keys))
-    for name in ("jump", "flanks"):  # against what is usual in this video
-        cue = cues[CUES.index(name)]
-        cue -= cues[0] * cue.sum() / max(cues[0].sum(), 1)
-    return cues / np.sqrt(cells.size)
+    length, share = sums[0], sums[0] / max(sums[0].sum(), 1)
+    cues = sums[1:] / length - (sums[1:] / length @ share)[:, None]
+    cues /= np.sqrt(cues**2 @ share + NOISE**2)[:, None]
+    return length / np.sqrt(cells.size), cues.mean(axis=0)
 
 
 def _across_rows(
     cells: np.ndarray, series: np.ndarray, models: np.ndarray, row: np.ndarray, col: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """The cues at the edges below these pixels."""
+    """For the edges below these pixels: ones, and then the cues, which are high at a border."""
 
     def at(image: np.ndarray, shift: int, margin: int = 0) -> np.ndarray:
         return image[np.clip(row + shift, 0, max(len(image) - 1 - margin, 0)), col]
@@ -62,4 +63,5 @@ def _across_rows(
     usual = ndimage.uniform_filter1d(near, 3, axis=1)
     dip = log(np.minimum(at(usual, -1, 1), at(usual, 1, 1))) - log(at(near, 0))
     reach = at(correlation(series, series, (REACH, 0)), -(REACH // 2), REACH)
-    return np.ones(len(row)), dip, reach, apart(0, 1), apart(-2, -2 - REACH) + apart(3, 3 + REACH)
+    flanks = apart(-2, -2 - REACH) + apart(3, 3 + REACH)
+    return np.ones(len(row)), dip, -reach, apart(0, 1), -flanks

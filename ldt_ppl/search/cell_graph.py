@@ -21,6 +21,7 @@ TIED = 0.15  # a mean correlation of neighbours, from which on they are far from
 # If they are independent, as the shared-state models assume, the other evidence is mostly noise.
 EMPHASIS = 20.0
 GRAIN = 4.0  # pixels over which a preferred direction is measured
+STILL = 0.2  # of the frame's mean energy: a cell with this much counts half
 SMALLEST = 6  # pixels in a typical cell of a small frame; with fewer, its features are mostly noise
 
 
@@ -30,7 +31,10 @@ class CellGraph:
     descriptors: np.ndarray  # (descriptor, cell, coordinate)
     emphasis: np.ndarray  # (descriptor,): 1, but for the shared states of independent pixels
     touching: np.ndarray  # (2, E): the pairs of cells that are neighbours
-    cues: np.ndarray  # (cue, E)
+    lengths: np.ndarray  # (E,): of their borders, in sides of the frame
+    sharpness: np.ndarray  # (E,): of their borders; 0 is usual
+    places: np.ndarray  # (cell, 2): their centres, in sides of a typical cell
+    motion: np.ndarray  # (cell,): from 0 for a cell that stands still, to 1
     known: np.ndarray  # (cell,): the layer that the caller gave, or -1
 
 
@@ -43,7 +47,6 @@ class Pixels:
     alike: np.ndarray  # (2, row, col): the correlation with the next pixel, right and down
     seen: np.ndarray  # (row, col)
     frames: int
-    tied: float  # from 0, if neighbours are uncorrelated, to 1
 
 
 def describe_cells(footage: Footage, known: np.ndarray | None = None) -> tuple[CellGraph, Pixels]:
@@ -61,17 +64,36 @@ def describe_cells(footage: Footage, known: np.ndarray | None = None) -> tuple[C
     area, filled = np.bincount(cells[reduced.seen]), cells[nearest(reduced.seen)]
     touching = touching_pairs(filled)
     descriptors = cell_descriptors(reduced, cells, touching, images)
-    cues = border_cues(filled, touching, scaled, descriptors[DESCRIPTORS.index("local_model")])
+    models = descriptors[DESCRIPTORS.index("local_model")]
+    lengths, sharpness = border_cues(filled, touching, scaled, models)
     features = np.dstack(list(images.values())).astype(np.float32)[nearest(reduced.seen)]
     energy = dot(reduced.series, reduced.series) * reduced.seen + TINY
     tied = float(np.clip(np.average(alike.mean(axis=0), weights=energy) / TIED, 0, 1))
     emphasis = 1 + EMPHASIS * (1 - tied) ** 2 * np.equal(DESCRIPTORS, "shared_states")
-    return (
-        CellGraph(
-            area / area.sum(), descriptors, emphasis, touching, cues, _known_cells(filled, known)
-        ),
-        Pixels(filled, features, alike, reduced.seen, scaled.shape[-1], tied),
+    places = np.array(ndimage.center_of_mass(reduced.seen, cells, np.arange(len(area))))
+    graph = CellGraph(
+        area=area / area.sum(),
+        descriptors=descriptors,
+        emphasis=emphasis,
+        touching=touching,
+        lengths=lengths,
+        sharpness=sharpness,
+        places=places / np.sqrt(area.mean()),
+        motion=_motion(reduced, cells),
+        known=_known_cells(filled, known),
     )
+    return graph, Pixels(filled, features, alike, reduced.seen, scaled.shape[-1])
+
+
+def _motion(reduced: Reduced, cells: np.ndarray) -> np.ndarray:
+    """Each cell's energy, or that of its changes if it is more, against the frame's.
+
+    What stands still has only the codec's noise to be described by, and that makes no layer.
+    """
+    energies = (dot(x, x) + TINY for x in (reduced.series, np.diff(reduced.series)))
+    each = np.arange(cells.max() + 1)
+    energy = np.max([ndimage.mean(x, cells, each) / x[reduced.seen].mean() for x in energies], 0)
+    return energy / (energy + STILL)
 
 
 def _alike(reduced: Reduced, scaled: np.ndarray) -> np.ndarray:

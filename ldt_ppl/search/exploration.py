@@ -17,12 +17,11 @@ from ldt_ppl.runtime.threads import map_tasks, serial_blas
 from ldt_ppl.search import rivals
 from ldt_ppl.search.births import Births, find_births
 from ldt_ppl.search.cell_graph import CellGraph, describe_cells
-from ldt_ppl.search.counting import PAIR_WEIGHTS, PairWeights, least_odds
-from ldt_ppl.search.judge import WEIGHTS, Weights, terms
+from ldt_ppl.search.judge import Judge
 from ldt_ppl.search.patches import widened
 from ldt_ppl.search.proposals import Draw, draw, regrouped
-from ldt_ppl.search.reduced import enlarged, nearest, step_of
-from ldt_ppl.search.settling import border_doubt, settled
+from ldt_ppl.search.reduced import enlarged, nearest
+from ldt_ppl.search.settling import settled
 from ldt_ppl.video.footage import Footage
 
 MOST_REGIONS = 6  # that are found unasked
@@ -35,7 +34,7 @@ REPEATS = 3  # draws of each number of groups
 
 @dataclass(frozen=True)
 class Found:
-    alternatives: xr.DataArray  # (alternative, row, col), with `weight` and `border_doubt`
+    alternatives: xr.DataArray  # (alternative, row, col), with a `weight` for each
     criterion: xr.DataArray | None  # (n_layers,), if their number was open; the lowest won
     n_regions: int  # the layers after these were born
     least_states: int = 0  # that each layer needs
@@ -56,8 +55,6 @@ def explore(
     n_layers: int | None,
     executor: Executor | None = None,
     known: np.ndarray | None = None,
-    weights: Weights = WEIGHTS,
-    pair_weights: PairWeights = PAIR_WEIGHTS,
 ) -> Found:
     """Segment a video into `n_layers`, at most one for each pixel, or into the best number.
 
@@ -68,7 +65,7 @@ def explore(
     known = np.where(footage.inside, -1 if known is None else known, -1).astype(np.int16)
     rows, cols = flip = _orientation(footage)
     footage, known = _flipped(footage, flip), known[flip]
-    regions = partial(_regions, executor=executor, weights=weights, pair_weights=pair_weights)
+    regions = partial(_regions, executor=executor)
     found, plain = None, cache(partial(regions, footage, n_layers, known))
     if n_layers != 1 and known.max() < 0:
         births = find_births(footage)
@@ -120,7 +117,7 @@ def _with_births(
     if fills and count == (n_layers or min(count, MAX_LAYERS)):
         image = np.where(inside, labels[nearest(labels >= 0)], -1)
         sure = None if n_layers else xr.DataArray([0.0], {"n_layers": [count]}, name="criterion")
-        return Found(_alternatives(image[None], np.ones(1), np.zeros(inside.shape)), sure, 0)
+        return Found(_alternatives(image[None], np.ones(1)), sure, 0)
     born = min(count, n_layers - 1 if n_layers else MAX_LAYERS - MOST_REGIONS)
     if born < count and n_layers and n_layers <= MOST_REGIONS:
         return None
@@ -139,9 +136,8 @@ def _with_births(
     old, criterion = found.alternatives, None if n_layers else found.criterion
     rows, cols = nearest(rest.inside)
     images = np.where(labels < 0, old.values[:, rows, cols], labels + found.n_regions)
-    doubt = old.border_doubt.values * ~widened(labels >= 0, 3 * step_of(inside.shape))
     return Found(
-        _alternatives(np.where(inside, images, -1), old.weight.values, doubt),
+        _alternatives(np.where(inside, images, -1), old.weight.values),
         None if criterion is None else criterion.assign_coords(n_layers=criterion.n_layers + born),
         found.n_regions,
         int(births.need_states),
@@ -149,48 +145,40 @@ def _with_births(
 
 
 def _regions(
-    footage: Footage,
-    n_layers: int | None,
-    known: np.ndarray,
-    executor: Executor | None,
-    weights: Weights,
-    pair_weights: PairWeights,
+    footage: Footage, n_layers: int | None, known: np.ndarray, executor: Executor | None
 ) -> Found:
-    """If their number is open, add one after another until two of them are not distinct."""
+    """If their number is open, add one after another until one is not worth its price."""
     cells, pixels = describe_cells(footage, known)
     first = n_layers or max(int(known.max()) + 1, 1)
     last = n_layers or max(min(MOST_REGIONS, len(cells.area)), first)
-    pools, odds = [], [0.0]
-    for pool in candidates(cells, weights, min(first, len(cells.area)), executor):
-        pools.append((pool, scores := terms(cells, pool) @ weights))
-        if len(pools) > 1:
-            odds.append(least_odds(cells, pool[scores.argmin()], pair_weights))
-        if odds[-1] < 0 or first + len(pools) > last:
+    judge, pools, worth = Judge(cells), [], list[float]()
+    for pool in candidates(cells, min(first, len(cells.area)), executor):
+        pools.append((pool, densities := np.array(list(map_tasks(judge.by_cell, pool)))))
+        worth.append(densities.sum(axis=1).max() - judge.price(len(pools)))
+        if worth[-1] < max(worth) or first + len(pools) > last:
             break
-    values = -special.log_softmax(np.cumsum(odds))
-    k, inside = first + int(values.argmin()), footage.inside
-    groupings, shares = rivals.distinct(*pools[k - first], cells.area)
-    small = [settled(pixels, layers) for layers in groupings]
+    (pool, densities), k = pools[np.argmax(worth)], first + int(np.argmax(worth))
+    groupings, shares = rivals.distinct(
+        pool, densities.sum(axis=1), judge.shares(densities), cells.area
+    )
+    inside, small = footage.inside, map_tasks(partial(settled, pixels), groupings)
     images = np.array([_complete(enlarged(z, inside.shape), inside, known, k) for z in small])
-    doubt = enlarged(border_doubt(pixels, small[0]), inside.shape) * (known < 0)
-    criterion = xr.DataArray(values, {"n_layers": first + np.arange(len(odds))}, name="criterion")
-    return Found(_alternatives(images, shares, doubt), None if n_layers else criterion, k)
+    tried = {"n_layers": first + np.arange(len(worth))}
+    criterion = xr.DataArray(-special.log_softmax(worth), tried, name="criterion")
+    return Found(_alternatives(images, shares), None if n_layers else criterion, k)
 
 
-def _alternatives(images: np.ndarray, shares: np.ndarray, doubt: np.ndarray) -> xr.DataArray:
+def _alternatives(images: np.ndarray, shares: np.ndarray) -> xr.DataArray:
     return xr.DataArray(
         images.astype(label_dtype(images.max() + 1)),
         dims=("alternative", "row", "col"),
-        coords={
-            "weight": ("alternative", shares),
-            "border_doubt": (("row", "col"), doubt.astype(np.float32)),
-        },
+        coords={"weight": ("alternative", shares)},
         name="alternatives",
     )
 
 
 def candidates(
-    cells: CellGraph, weights: Weights, first: int, executor: Executor | None = None, seed: int = 0
+    cells: CellGraph, first: int, executor: Executor | None = None, seed: int = 0
 ) -> Iterator[list[np.ndarray]]:
     """Group the cells into `first` layers, then into one more, and so on.
 
@@ -204,9 +192,9 @@ def candidates(
         sizes = range(k, min(k + SPARE, len(cells.area)) + 1)
         keys = [(size, repeat) for size in sizes for repeat in range(REPEATS)]
         new = [key for key in keys if key not in draws]
-        draws |= zip(new, run(partial(draw, cells, weights, seed), new), strict=True)
-        found = run(partial(regrouped, cells, weights, k), [draws[key] for key in keys])
-        yield [layers for some in found for layers in some]
+        draws |= zip(new, run(partial(draw, cells, seed), new), strict=True)
+        found = run(partial(regrouped, cells, k), [draws[key] for key in keys])
+        yield list({layers.tobytes(): layers for some in found for layers in some}.values())
 
 
 def _complete(labels: np.ndarray, inside: np.ndarray, known: np.ndarray, k: int) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""Candidates: the frame is cut into parts under a random cost, and the judge groups the parts.
+"""Candidates: the frame is cut into parts under a random cost, and the parts are grouped.
 
 Each draw looks at a few of the descriptors and prices borders in its own way, so the draws go
-wrong in different places. The judge moves whole parts only: it rewards some borders, and noise
-would lead it astray if it moved single cells.
+wrong in different places. Sharp borders earn a reward only where whole parts move: noise would
+lead single cells astray.
 """
 
 from typing import NamedTuple
@@ -14,13 +14,12 @@ from ldt_ppl.labels.matching import best_order, renumber
 from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.search.cell_graph import CellGraph
 from ldt_ppl.search.grouping import JITTER, group, regroup
-from ldt_ppl.search.judge import Weights
 from ldt_ppl.search.objective import Regions, descend, merge, moments
 
 LOOKS = 3  # descriptors in a draw
-# Where single cells move, every border costs: this share of the judge's price, if that is positive,
-# and this much for its length, for each unit of the descriptors' total weight.
-SHARE, LENGTH = 0.25, 0.03
+# The price of a usual border across the frame, for each unit of the descriptors' total weight.
+BETWEEN_PARTS, BETWEEN_CELLS = 0.5, 0.12
+SLOPE = 2.5  # the share of that price that a border saves for each unit of its sharpness
 BINDING = 1e3  # a tie that no evidence outweighs
 
 
@@ -31,19 +30,21 @@ class Draw(NamedTuple):
     seed: int
 
 
-def draw(graph: CellGraph, weights: Weights, seed: int, key: tuple[int, int]) -> Draw:
+def draw(graph: CellGraph, seed: int, key: tuple[int, int]) -> Draw:
     """Cut the frame under a random cost. `key` is the number of groups, and that of the draw."""
     rng = np.random.default_rng([seed, *key])
     with serial_blas():
-        groups = _groups(graph, weights, key[0], rng)
+        groups = _groups(graph, key[0], rng)
         inner = graph.touching[:, np.equal(*groups[graph.touching])]
         links = sparse.coo_array((np.ones(inner.shape[1]), inner), (len(groups),) * 2)
         part = sparse.csgraph.connected_components(links, directed=False)[1]
-        parts = _cells(graph, weights, weights.prices(graph)).joined(part)
+        parts = _cells(
+            graph, _prices(graph, BETWEEN_PARTS, rng.lognormal(0, JITTER / 2), -np.inf)
+        ).joined(part)
     return Draw(groups, part, parts, int(rng.integers(2**63)))
 
 
-def regrouped(graph: CellGraph, weights: Weights, k: int, drawn: Draw) -> list[np.ndarray]:
+def regrouped(graph: CellGraph, k: int, drawn: Draw) -> list[np.ndarray]:
     """Candidates with k layers, from a draw of at least k groups. Each holds the cells' layers."""
     groups, part, parts, seed = drawn
     with serial_blas():
@@ -51,12 +52,12 @@ def regrouped(graph: CellGraph, weights: Weights, k: int, drawn: Draw) -> list[n
         found = [regroup(parts, start, k, np.random.default_rng(seed))[part]]
         if groups.max() + 1 == k and (graph.known < 0).all():
             found.append(groups)
-        return polished(graph, weights, found)
+        return polished(graph, found)
 
 
-def polished(graph: CellGraph, weights: Weights, groupings: list[np.ndarray]) -> list[np.ndarray]:
+def polished(graph: CellGraph, groupings: list[np.ndarray]) -> list[np.ndarray]:
     """Let single cells move, under one cost for all candidates."""
-    cells = _cells(graph, weights, _smooth_prices(graph, weights, SHARE, LENGTH))
+    cells = _cells(graph, _prices(graph, BETWEEN_CELLS))
     groupings = [_obedient(layers, graph.known) for layers in groupings]
     for layers in groupings:
         descend(cells, layers, layers.max() + 1)
@@ -73,28 +74,27 @@ def _obedient(layers: np.ndarray, known: np.ndarray) -> np.ndarray:
     return layers.astype(np.intp)
 
 
-def _groups(graph: CellGraph, weights: Weights, count: int, rng: np.random.Generator) -> np.ndarray:
+def _groups(graph: CellGraph, count: int, rng: np.random.Generator) -> np.ndarray:
     total = graph.emphasis.sum()
     looks = rng.choice(len(graph.descriptors), LOOKS, replace=False, p=graph.emphasis / total)
-    share, length = np.array([SHARE, LENGTH]) * rng.lognormal(0, JITTER, 2)
+    price, slope = rng.lognormal(0, [JITTER, JITTER / 2])
     drawn = Regions(
         moments(graph.area, graph.descriptors[looks]),
-        _ties(graph, _smooth_prices(graph, weights, share, length), join=0.0),
-        weights.spread * total * rng.dirichlet(2 * graph.emphasis[looks]),
+        _ties(graph, _prices(graph, BETWEEN_CELLS * price, slope), join=0.0),
+        total * rng.dirichlet(2 * graph.emphasis[looks]),
     )
     return group(drawn, graph.touching, count, rng)[0]
 
 
-def _cells(graph: CellGraph, weights: Weights, prices: np.ndarray) -> Regions:
-    descriptors = weights.spread * graph.emphasis
-    return Regions(
-        moments(graph.area, graph.descriptors), _ties(graph, prices, BINDING), descriptors
-    )
+def _cells(graph: CellGraph, prices: np.ndarray) -> Regions:
+    sums = moments(graph.area, graph.descriptors)
+    return Regions(sums, _ties(graph, prices, BINDING), graph.emphasis)
 
 
-def _smooth_prices(graph: CellGraph, weights: Weights, share: float, length: float) -> np.ndarray:
-    plain = length * weights.spread * graph.emphasis.sum() * graph.cues[0]
-    return share * np.maximum(weights.prices(graph), 0) + plain
+def _prices(graph: CellGraph, usual: float, slope: float = 1.0, least: float = 0.15) -> np.ndarray:
+    """(E,): what it costs to part two touching cells."""
+    factors = np.maximum(1 - SLOPE * slope * graph.sharpness, least)
+    return usual * graph.emphasis.sum() * graph.lengths * factors
 
 
 def _ties(graph: CellGraph, prices: np.ndarray, join: float) -> np.ndarray:

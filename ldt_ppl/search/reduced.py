@@ -8,12 +8,14 @@ from scipy import ndimage
 
 from ldt_ppl.search.gaps import fill_gaps
 from ldt_ppl.video.footage import Footage
+from ldt_ppl.video.signals import TINY, dot
 
 MAX_PIXELS = 14_000
 MAX_VALUES = 1_700_000  # per channel; a longer clip is sampled in stretches
 MAX_FRAMES = 1000
 STRETCH = 60
 WELL_SEEN = 0.85  # of the usual share of values
+STILL = 0.15  # of the root mean square change between frames: a pixel with a lower sd is still
 THIN = 5  # pixels
 
 
@@ -55,7 +57,24 @@ def reduce_video(footage: Footage) -> Reduced:
     fill_gaps(series)
     series -= series.mean(axis=-1, keepdims=True)
     filled = nearest(seen)
-    return Reduced(series[filled], level[filled], seen)
+    return Reduced(_with_even_stillness(series[filled]), level[filled], seen)
+
+
+def _with_even_stillness(series: np.ndarray) -> np.ndarray:
+    """Fade what all but stands still into white noise, of one strength everywhere.
+
+    A codec leaves each still area a faint pattern of its own, which would pass for a texture.
+    """
+    change = np.diff(series)
+    floor = STILL**2 * np.vdot(change, change) / max(change.size, 1) + TINY
+    variance = ndimage.uniform_filter(dot(series, series), 3) / series[0, 0].size
+    faded = 1 / (1 + (np.maximum(variance, 0) / floor) ** 3)
+    still = faded > 0.01
+    share = faded[still, None, None].astype(np.float32)
+    noise = np.random.default_rng(0).standard_normal(series[still].shape, np.float32)
+    noise -= noise.mean(axis=-1, keepdims=True)
+    series[still] = np.sqrt(1 - share) * series[still] + np.sqrt(share * floor) * noise
+    return series
 
 
 def block_means(footage: Footage, times: Iterable[int], step: int) -> Iterator[np.ndarray]:

@@ -2,15 +2,11 @@
 
 import numpy as np
 import xarray as xr
-from scipy import ndimage, special
 
 from ldt_ppl.labels.matching import best_order, renumber
-from ldt_ppl.search.reduced import step_of
 
 MOST = 8
 DISTINCT = 0.02  # the share of the frame on which two rivals must differ
-LEAST_WEIGHT = 1e-3  # beside the best rival's
-BLUR = 1.2  # in the reduced video's pixels: how far off an open border tends to be
 
 
 def members(labels: np.ndarray, n_layers: int) -> np.ndarray:
@@ -24,45 +20,41 @@ def aligned(labels: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 def distinct(
-    groupings: list[np.ndarray], scores: np.ndarray, area: np.ndarray
+    groupings: list[np.ndarray], scores: np.ndarray, shares: np.ndarray, area: np.ndarray
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The best of each set of like groupings, best first and numbered alike, and their weights.
+    """Keep the best of each set of like groupings, with the sum of the set's `shares`.
 
-    `area` is that of each item that they group.
+    They come heaviest first, and are numbered alike. `area` is that of each item that they group.
     """
     kept: list[np.ndarray] = []
-    chosen, n_layers = [], groupings[0].max() + 1
-    for i in np.argsort(scores.round(6), kind="stable"):
-        if len(kept) == MOST or scores[i] - scores.min() > -np.log(LEAST_WEIGHT):
-            break
+    weights, n_layers = np.zeros(len(groupings)), groupings[0].max() + 1
+    for i in sorted(np.flatnonzero(shares), key=lambda i: -scores[i].round(3)):
         turned = [aligned(groupings[i], members(z, n_layers) * area) for z in kept]
-        if all(np.sum(area * (a != b)) > DISTINCT for a, b in zip(turned, kept, strict=True)):
+        like = [np.sum(area * (a != b)) <= DISTINCT for a, b in zip(turned, kept, strict=True)]
+        weights[[*like, True].index(True)] += shares[i]
+        if not any(like):
             kept.append(turned[0] if kept else groupings[i])
-            chosen.append(i)
-    return kept, special.softmax(-scores[chosen])
+    order = np.argsort(-weights[: len(kept)], kind="stable")[:MOST]
+    return [kept[i] for i in order], weights[order] / weights[order].sum()
 
 
 def consensus(alternatives: xr.DataArray) -> np.ndarray:
     """(row, col): the label with the most weight. If that would lose a layer, the first rival."""
-    rivals, n_layers = alternatives.values, int(alternatives.max()) + 1
-    votes = sum(
-        w * members(z, n_layers) for z, w in zip(rivals, alternatives.weight.values, strict=True)
-    )
-    labels = np.where(rivals[0] >= 0, np.argmax(votes, axis=0), -1).astype(rivals.dtype)
-    return labels if len(np.unique(labels[labels >= 0])) == n_layers else rivals[0].copy()
+    rivals, weights = alternatives.values, alternatives.weight.values
+    votes = np.array([np.tensordot(weights, rivals == z, 1) for z in rivals])
+    labels = np.take_along_axis(rivals, votes.argmax(axis=0)[None], axis=0)[0]
+    return labels if len(np.unique(labels)) == len(np.unique(rivals[0])) else rivals[0].copy()
 
 
 def mixed(alternatives: xr.DataArray, posterior: np.ndarray) -> np.ndarray:
     """Mix a fit's `posterior` with the rivals, into (layer, row, col) label probabilities.
 
-    The fit started from the `consensus` of the `alternatives`.
-
-    Where a rival agrees with that start, the posterior speaks for it; elsewhere its own label
-    does. Then each pixel takes the share `border_doubt` of its probabilities from its neighbours.
+    The fit started from the `consensus` of the `alternatives`. Where a rival agrees with that
+    start, the posterior speaks for it; elsewhere its own label does.
     """
-    start, probs = consensus(alternatives), np.zeros(posterior.shape)
-    for labels, weight in zip(alternatives.values, alternatives.weight.values, strict=True):
-        probs += weight * np.where(labels == start, posterior, members(labels, len(posterior)))
-    nearby = ndimage.gaussian_filter(probs, BLUR * step_of(start.shape), axes=(1, 2))
-    nearby *= (start >= 0) / np.maximum(nearby.sum(axis=0), 1e-12)
-    return probs + alternatives.border_doubt.values * (nearby - probs)
+    start, weights = consensus(alternatives), alternatives.weight.values
+    probs = posterior * np.tensordot(weights, alternatives.values == start, 1)
+    for labels, weight in zip(alternatives.values, weights, strict=True):
+        rows, cols = np.nonzero(labels != start)
+        probs[labels[rows, cols], rows, cols] += weight
+    return probs

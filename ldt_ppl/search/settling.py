@@ -87,23 +87,3 @@ def interior(labels: np.ndarray) -> np.ndarray:
         near = own & ndimage.maximum_filter(~own & (labels >= 0), size)
         result[near & (2 * near.sum() < own.sum())] = -1
     return result
-
-
-def border_doubt(pixels: Pixels, labels: np.ndarray) -> np.ndarray:
-    """How uncertain the nearest borders of `labels` are, from 0 to 1, as (row, col).
-
-    It is 0 in a video of independent pixels, where a model's own posterior can be trusted at a
-    border.
-    """
-    total, count = np.zeros((2, *labels.shape))
-    right, down = passages(pixels.alike)
-    for z, passage, sums in (
-        (labels.T, right.T, (total.T, count.T)),
-        (labels, down, (total, count)),
-    ):
-        cut = z[1:] != z[:-1]
-        for image, values in zip(sums, (cut * passage, cut), strict=True):
-            image[1:] += values
-            image[:-1] += values
-    total, count = ndimage.gaussian_filter([total, count], 2.0, axes=(1, 2))
-    return pixels.tied * (total + 1e-3) / (count + 1e-3)

@@ -8,6 +8,7 @@ import numpy as np
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.reach import Reach
 
+LARGE, FEW = 300_000, 0.1  # values, and the share of them that may be missing
 FLOOR = 1e-6  # under a variance, as a share of the video's
 
 
@@ -170,6 +171,12 @@ class Series:
         alone = np.logical_and.accumulate(backwards, axis=1)[:, ::-1].reshape(missing.shape)
         rows, time = map(np.ascontiguousarray, np.nonzero(missing))
         return rows, time, alone[missing]
+
+    @property
+    def few_gaps(self) -> bool:
+        """Whether the video is large and nearly whole, so that its gaps sway no parameter much."""
+        values = np.count_nonzero(self.count) * self.n_frames
+        return bool(values > LARGE and 0 < values - self.count.sum() < FEW * values)
 
     @property
     def least_noise(self) -> float:

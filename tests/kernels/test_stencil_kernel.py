@@ -45,5 +45,5 @@ def test_a_large_video_is_filtered_well_within_the_floor_of_the_noise(monkeypatc
     u, terms = scale * rng.normal(size=(20, 18, 1, 9)), rng.normal(0, 0.3, (2, 1, 78))
     given = u, terms, np.array([0, 4, 9]), rng.integers(2, size=(1, 360))
     exact = stencil.filtered(*given)
-    monkeypatch.setattr(stencil, "SINGLE", 0)
+    monkeypatch.setattr(stencil, "LARGE", 0)
     np.testing.assert_allclose(stencil.filtered(*given), exact, rtol=0, atol=1e-5 * scale)

@@ -11,15 +11,14 @@ from hypothesis import strategies as st
 from ldt_ppl import plots
 from ldt_ppl.errors import InputError
 from ldt_ppl.search import mixed
-from ldt_ppl.search.rivals import consensus, distinct, members
+from ldt_ppl.search.rivals import consensus, distinct
 
 
-def alternatives(images, weights, doubt=0.0):
-    images = np.array(images, np.int8)
-    coords = {
-        "weight": ("alternative", np.array(weights, float)),
-        "border_doubt": (("row", "col"), np.broadcast_to(doubt, images.shape[1:])),
-    }
+def alternatives(images, weights):
+    images, coords = (
+        np.array(images, np.int8),
+        {"weight": ("alternative", np.array(weights, float))},
+    )
     return xr.DataArray(images, dims=("alternative", "row", "col"), coords=coords)
 
 
@@ -27,10 +26,10 @@ def test_copies_count_once_and_rivals_share_their_numbers():
     best = np.repeat([0, 1, 2], [40, 30, 30])
     nudged, rival = (np.repeat([2, 0, 1], [40 + n, 30 - n, 30]) for n in (1, 10))
     hopeless = np.arange(100) % 3
-    scores = np.array([1.0, 0.5, 50.0, 0.0])
-    kept, weights = distinct([rival, nudged, hopeless, best], scores, np.full(100, 0.01))
+    scores, shares = np.array([-1.0, -0.5, -50.0, 0.0]), np.array([0.4, 0.25, 0.0, 0.35])
+    kept, weights = distinct([rival, nudged, hopeless, best], scores, shares, np.full(100, 0.01))
     np.testing.assert_array_equal(kept, [best, np.repeat([0, 1, 2], [50, 20, 30])])
-    np.testing.assert_allclose(weights, np.array([np.e, 1]) / (np.e + 1))
+    np.testing.assert_allclose(weights, [0.6, 0.4])
 
 
 def test_the_posterior_speaks_for_the_rivals_that_agree_with_the_start():
@@ -52,17 +51,10 @@ def test_the_mixture_is_a_distribution_on_the_pixels_inside(seed, k, count):
     rng = np.random.default_rng(seed)
     inside = rng.random((6, 7)) < 0.8
     images = np.where(inside, rng.integers(k, size=(count, 6, 7)), -1)
-    rivals = alternatives(images, rng.dirichlet(np.ones(count)), rng.random((6, 7)))
+    rivals = alternatives(images, rng.dirichlet(np.ones(count)))
     probs = mixed(rivals, rng.dirichlet(np.ones(k), (6, 7)).transpose(2, 0, 1) * inside)
     assert probs.min() >= 0
     np.testing.assert_allclose(probs.sum(axis=0), inside, atol=1e-6)
-
-
-def test_doubt_spreads_only_across_an_open_border():
-    labels = np.tile(np.repeat([0, 1], 10), (20, 1))
-    doubt = 1.0 * (np.indices(labels.shape)[0] < 10)
-    sure = mixed(alternatives([labels], [1.0], doubt), members(labels, 2)).max(axis=0)
-    assert 0.5 < sure[0, 9] < sure[0, 8] < 0.95 and sure[0, 0] == sure[10:].min() == 1
 
 
 def test_the_plot_has_a_panel_for_each_rival():

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import ndimage
+from scipy.spatial import distance
 
 from ldt_ppl.datasets import rings, simulate
 from ldt_ppl.labels import estimation as correlation
 from ldt_ppl.labels.matching import rand_index
 from ldt_ppl.search import explore, mixed
+from ldt_ppl.search.cell_graph import CellGraph
 from ldt_ppl.search.grouping import group
+from ldt_ppl.search.judge import Judge
 from ldt_ppl.search.objective import DIM, FLOOR, PRIOR_AREA, Regions, moments
 from ldt_ppl.search.rivals import members
 from ldt_ppl.search.settling import interior
@@ -76,17 +79,39 @@ def test_separate_regions_of_one_texture_are_one_layer(stripes):
     assert rand_index(start(video, 3), labels) > 0.98
 
 
-def test_a_cross_faded_border_is_in_doubt_and_a_sharp_one_is_exact():
+@pytest.mark.parametrize(("blur", "least"), [(0, 0.995), (1.5, 0.92)])
+def test_a_sharp_border_is_exact_and_a_cross_faded_one_is_near(blur, least):
     rng = np.random.default_rng(0)
     a, b = (ndimage.gaussian_filter(rng.normal(size=(40, 40, 48)), s) for s in (1, (3, 2, 2)))
     left = np.tile(np.arange(48) < 21, (40, 1))
-    sure = []
-    for blur in (0, 1.5):
-        share = ndimage.gaussian_filter(1.0 * left, blur)
-        found = explore(check_footage(share * a / a.std() + (1 - share) * b / b.std()), 2)
-        assert rand_index(found.labels, left) > (0.92 if blur else 0.995)
-        sure.append(mixed(found.alternatives, members(found.labels, 2)).max(axis=0).min(axis=1))
-    assert sure[0].mean() > 0.9 and sure[1].mean() < 0.8
+    share = ndimage.gaussian_filter(1.0 * left, blur)
+    found = explore(check_footage(share * a / a.std() + (1 - share) * b / b.std()), None)
+    assert rand_index(found.labels, left) > least and found.alternatives.weight[0] > 0.6
+
+
+def test_a_cut_that_only_chance_decides_is_stated_as_unsure(stripes):
+    found = explore(check_footage(stripes[0][:, :, :16]), 3)
+    assert mixed(found.alternatives, members(found.labels, 3)).max(axis=0).mean() < 0.95
+
+
+def test_still_ground_is_one_layer_whatever_pattern_the_codec_left_there(stripes):
+    video, rng = stripes[0][:, :, :48] * 1.0, np.random.default_rng(0)
+    blocks = np.kron(rng.normal(size=(40, 6, 2)).cumsum(axis=0), np.ones((8, 8)))
+    video[:, :, 16:32], video[:, :, 32:] = 0.2 * blocks, 0.5 * rng.normal(size=(40, 48, 16))
+    found = explore(check_footage(video), None)
+    assert found.n_layers == 2 and rand_index(found.labels, stripes[1][:, :48] > 0) > 0.9
+
+
+@pytest.mark.parametrize(("step", "cut_gains"), [(0.0, False), (6.0, True)])
+def test_the_judge_cuts_a_step_and_not_a_ramp(step, cut_gains):
+    places, rng = np.argwhere(np.ones((20, 20))) * 1.0, np.random.default_rng(0)
+    halves, x = (places[:, 1] >= 10) * 1, rng.normal(size=(6, 400, DIM))
+    x[:, :, 0] += places[:, 1] * (6.0 - step) / 20 + step * halves
+    touching = np.array(np.nonzero(np.triu(distance.cdist(places, places) == 1)))
+    ones = np.ones(400)
+    judge = Judge(CellGraph(ones / 400, x, None, touching, None, None, places, ones, None))
+    gain = judge.by_cell(halves).sum() - judge.by_cell(0 * halves).sum() - judge.price(1)
+    assert (gain > 0) == cut_gains
 
 
 @pytest.mark.parametrize("numbers", [(0, 0, 1), (1, 0, 1), (2, 0, 1)])
@@ -97,7 +122,6 @@ def test_known_pixels_decide_which_regions_share_a_layer_and_its_number(stripes,
     found = explore(check_footage(video), max(numbers) + 1, known=known)
     assert np.mean(found.labels == expected) > 0.97
     assert (found.alternatives.values[:, known >= 0] == known[known >= 0]).all()
-    assert not found.alternatives.border_doubt.values[known >= 0].any()
 
 
 @pytest.mark.parametrize("seed", range(3))

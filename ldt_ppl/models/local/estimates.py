@@ -43,7 +43,7 @@ def best_terms(
         PRIOR * np.diag(np.arange(grams.shape[-1]) > 0),
         waves.window(filled.video.shape[:2]),
     )
-    known: dict = problem.memo("waves", (problem.series,), dict)
+    known: dict = problem.memo("waves", (problem.lattice,), dict)
     for j, d in np.argwhere((counts > 1) & (len(later) > 0)):
         q, noise = state.probs[j] * filled.alive[:, d], theta.noise_var[j] * theta.channel_var[j, d]
         seen = q.reshape(window.shape) * window

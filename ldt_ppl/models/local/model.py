@@ -17,7 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from ldt_ppl.labels import potts
-from ldt_ppl.models.base import Model, Update
+from ldt_ppl.models.base import SETTLING, Model, Update
 from ldt_ppl.models.hierarchical import collapsed
 from ldt_ppl.models.hierarchical.collapsed import PixelSums
 from ldt_ppl.models.hierarchical.model import Hierarchical, collapse, mean_of
@@ -125,6 +125,18 @@ class Local(_OnErrors):
         )
         theta = replace(theta, dynamics=first.theta.dynamics, noise_var=first.theta.noise_var)
         return LocalState(theta, first.probs, first.paths, gaps=filled.gaps)
+
+    def settle(
+        self, problem: Problem, state: State, learn: bool, rounds: int = SETTLING
+    ) -> tuple[Problem, State]:
+        """A few gaps keep their first guess meanwhile."""
+        series, values = problem.series, _state(state).gaps
+        if not series.few_gaps:
+            return super().settle(problem, state, learn, rounds)
+        whole = series.completed(Filled(series, _local(state.theta).mix, values).video)
+        given = replace(problem, series=whole), replace(_state(state), gaps=ABSENT)
+        problem, state = super().settle(*given, learn, rounds)
+        return replace(problem, series=series), replace(_state(state), gaps=values)
 
     def signature(self, theta: Theta) -> np.ndarray:
         return _local(theta).terms[..., : len(NEAR)].reshape(len(theta.noise_var), -1)
@@ -288,7 +300,7 @@ class Local(_OnErrors):
         local = _local(theta)
         filled = Filled(series, local.mix, gaps.Holes.of(series).bridged(series))
         fitted = super().pixels(filled.own(local, labels), theta, labels, paths)
-        for _ in range(FILL_ROUNDS if len(filled.gaps) else 0):
+        for _ in range(min(len(filled.gaps), 1) * (1 if series.few_gaps else FILL_ROUNDS)):
             signal = pixel_signal(labels, fitted.loadings, paths.mean)
             still = [0 * filled.gaps] * GAP_SWEEPS
             filled = filled.swept(local, labels[None], 1 / fitted.scales[None], [signal], still)

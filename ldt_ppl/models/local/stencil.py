@@ -14,11 +14,11 @@ import numpy as np
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.runtime.threads import for_blocks, map_blocks
 from ldt_ppl.video.grid import GOLDEN, OPENING, STENCIL
+from ldt_ppl.video.series import LARGE
 
 BLOCK = 4000  # values whose regressors are gathered at once
 RUN = 1024  # values that are filtered at once, so that their sums stay in the cache
 AT_ONCE = 8  # offsets in one pass over a run
-SINGLE = 300_000  # values from which on a video is filtered in float32, which is twice as fast
 SAMPLE = 60_000  # values from which EM estimates a layer's terms
 FEWEST = 500  # pixels among them, however long the clip
 BAND = 16  # rows in one thread's turn
@@ -108,8 +108,8 @@ def filtered(
         np.array(layers, np.intp, order="C").reshape(out.shape[:3]),
         reach_of(terms.shape[2]),
     )
-    # The rounding of float32 is far below the floor of the noise.
-    single = u.size >= SINGLE and 1e-20 < np.abs(u[::4, ::4]).max() < 1e20
+    # Float32 is twice as fast, and its rounding is far below the floor of the noise.
+    single = u.size >= LARGE and 1e-20 < np.abs(u[::4, ::4]).max() < 1e20
     shape = rows + 2 * margin, cols + 2 * margin, frames + OPENING * (len(edges) - 1)
     padded, more = np.zeros(shape, np.float32 if single else float), -terms.shape[2] % AT_ONCE
     steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, padded[0].size, shape[2]], (0, more))
