@@ -1,9 +1,9 @@
 """The E-steps. A scheme runs one for EM, and draws from the last posterior."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import copy
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from ldt_ppl.statespace.dynamics import Paths
 type Draw = tuple[Point, dict[str, float]]
 
 BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
+GAPS_EVERY = 5  # E-steps; a few gaps in a large video are drawn in the first two, and then so seldom
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 
@@ -68,7 +69,7 @@ class Gibbs(Scheme):
         self.step.confine(problem.series.reach)
         self.step.trusting = True  # EM makes its own points, and starts a chain in each iteration
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
-        self._memo = Memo()
+        self._memo, self._turns = Memo(), itertools.count()
 
     def _parameters(self, theta: Theta) -> Point:
         """Read-only, and the same objects in every chain, so that the steps read them once."""
@@ -87,10 +88,11 @@ class Gibbs(Scheme):
             yield point, stats[0]
 
     def expect(self, state: State, rng: Rng) -> Step:
-        numbers, last = [], {}
+        numbers, last, turn = [], {}, next(self._turns)
+        gaps_stay = self.problem.series.few_gaps and turn > 1 and turn % GAPS_EVERY > 0
 
         def points() -> Iterator[Point]:
-            for point, stats in self._sweep(state, self.sweeps, rng):
+            for point, stats in self._sweep(state, self.sweeps, rng, gaps_stay):
                 numbers.append([stats["log_joint"], stats[self.objective]])
                 last.update(point)
                 yield point
@@ -104,7 +106,7 @@ class Gibbs(Scheme):
         gaps_stay = series.few_gaps or not len(series.holes[0])
         sweeps = self._sweep(state, BURN_IN + count, rng, gaps_stay)
         next(sweeps)  # evaluates the graph's inputs, which two threads must not do at once
-        return islice(sweeps, BURN_IN - 1, None)
+        return itertools.islice(sweeps, BURN_IN - 1, None)
 
 
 class Variational(Scheme):

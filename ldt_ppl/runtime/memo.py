@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 
 class Memo:
     """Keeps the last result under each name, for as long as its inputs are the same objects."""
@@ -15,3 +17,9 @@ class Memo:
         if kept is None or any(a is not b for a, b in zip(kept[0], inputs, strict=True)):
             kept = self._kept[name] = (inputs, compute())
         return kept[1]
+
+    def steady(self, name: str, array: np.ndarray) -> np.ndarray:
+        """A copy of `array` that stays the same object for as long as the values are the same."""
+        if name not in self._kept or not np.array_equal(self._kept[name][1], array):
+            self._kept[name] = ((), array.copy())
+        return self._kept[name][1]

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from ldt_ppl.video.signals import correlation
 
+SLOPE = 2.5  # cues that are 1 / SLOPE standard deviations above the usual make a border free
 REACH = 5  # pixels: far enough to see across a blurred border
 NOISE = 0.1  # correlations below about this can't be told from none
 
@@ -26,8 +27,8 @@ def border_cues(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Measure the border of each pair of `touching` cells: its length, and how sharp it is.
 
-    Lengths are in sides of the frame. Sharpness is the mean of four cues, each in standard
-    deviations over the frame. `scaled` holds unit series, and `models` the (cell, coordinate) local
+    Lengths are in sides of the frame. Sharpness is the share of its price that a border
+    saves, by the mean of four cues. `scaled` holds unit series, and `models` the (cell, coordinate) local
     models.
     """
     count = cells.max() + 1
@@ -41,7 +42,7 @@ def border_cues(
     length, share = sums[0], sums[0] / max(sums[0].sum(), 1)
     cues = sums[1:] / length - (sums[1:] / length @ share)[:, None]
     cues /= np.sqrt(cues**2 @ share + NOISE**2)[:, None]
-    return length / np.sqrt(cells.size), cues.mean(axis=0)
+    return length / np.sqrt(cells.size), SLOPE * cues.mean(axis=0)
 
 
 def _across_rows(

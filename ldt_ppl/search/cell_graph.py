@@ -32,7 +32,7 @@ class CellGraph:
     emphasis: np.ndarray  # (descriptor,): 1, but for the shared states of independent pixels
     touching: np.ndarray  # (2, E): the pairs of cells that are neighbours
     lengths: np.ndarray  # (E,): of their borders, in sides of the frame
-    sharpness: np.ndarray  # (E,): of their borders; 0 is usual
+    sharpness: np.ndarray  # (E,): of their borders; 0 is usual, and from 1 on they cost nothing
     places: np.ndarray  # (cell, 2): their centres, in sides of a typical cell
     motion: np.ndarray  # (cell,): from 0 for a cell that stands still, to 1
     known: np.ndarray  # (cell,): the layer that the caller gave, or -1

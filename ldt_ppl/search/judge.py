@@ -8,7 +8,8 @@ layers, and its descriptors from the other cells of its layer, the nearer ones c
 The scale S of the errors is estimated for each grouping. A texture that changes gradually is
 predicted best from all sides, so cutting it loses. A step spoils the predictions on both of its
 sides, so cutting there gains. That says little of parts that lie far apart. So each block of cells
-also counts once as a draw from its layer's Gaussian.
+also counts once as a draw from its layer's Gaussian. The prior charges for borders, and rewards
+the sharpest.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ DOF = 4.0  # of the errors' Student t
 ROUNDS = 3  # of the estimate of their scale
 # A border is drawn where it gains most, so some gain proves nothing. A layer must gain this many
 # nats for each of the cells along one side of the frame.
-PRICE = 7.0
+PRICE = 8.0
+BORDER = 4.0  # nats that the prior takes for a usual border, for each cell along it
 BLOCK = 3.0  # cells across; those of one block don't count as independent
 REPLICATES = 400
 
@@ -34,10 +36,15 @@ class Judge:
         self.beyond[*cells.touching] = self.beyond[*cells.touching[::-1]] = 0
         self.x = np.hstack(cells.descriptors).astype(np.float32)
         self.counts = len(apart) * cells.area * cells.motion
+        lengths = np.sqrt(len(apart)) * cells.lengths * np.maximum(*cells.motion[cells.touching])
+        self.costs = BORDER * lengths * (1 - cells.sharpness)
 
     def by_cell(self, layers: np.ndarray) -> np.ndarray:
         """(cell,): each one's log density, times how much it counts."""
-        return self.counts * (self._held_out(layers) + self._in_layer(layers) / BLOCK**2)
+        density = self._held_out(layers) + self._in_layer(layers) / BLOCK**2
+        cut = np.not_equal(*layers[self.cells.touching])
+        ends, costs = self.cells.touching[:, cut].ravel(), np.tile(self.costs[cut], 2)
+        return self.counts * density - np.bincount(ends, costs, len(layers)) / 2
 
     def _held_out(self, layers: np.ndarray) -> np.ndarray:
         weights, each = self.beyond * (layers[:, None] == layers), np.arange(len(layers))

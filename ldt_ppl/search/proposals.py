@@ -19,7 +19,6 @@ from ldt_ppl.search.objective import Regions, descend, merge, moments
 LOOKS = 3  # descriptors in a draw
 # The price of a usual border across the frame, for each unit of the descriptors' total weight.
 BETWEEN_PARTS, BETWEEN_CELLS = 0.5, 0.12
-SLOPE = 2.5  # the share of that price that a border saves for each unit of its sharpness
 BINDING = 1e3  # a tie that no evidence outweighs
 
 
@@ -93,7 +92,7 @@ def _cells(graph: CellGraph, prices: np.ndarray) -> Regions:
 
 def _prices(graph: CellGraph, usual: float, slope: float = 1.0, least: float = 0.15) -> np.ndarray:
     """(E,): what it costs to part two touching cells."""
-    factors = np.maximum(1 - SLOPE * slope * graph.sharpness, least)
+    factors = np.maximum(1 - slope * graph.sharpness, least)
     return usual * graph.emphasis.sum() * graph.lengths * factors
 
 

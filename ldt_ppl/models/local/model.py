@@ -85,6 +85,10 @@ class Local(_OnErrors):
         return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding, series.edges)
 
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
+        given = problem.series, labels, n
+        return problem.memo("start", given, lambda: self._start(problem, labels, k, n))
+
+    def _start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
         """Start θ by least squares on what the principal components leave.
 
         Each pixel is taken at one contrast, with next to no weight on the opening frames. The
