@@ -28,7 +28,7 @@ class LocalSweep(HierarchicalSweep):
         """(K, M, T): what each layer's terms leave unexplained."""
         values = self.point.get("gaps", ABSENT)
         given = (self.series, self.theta.terms, self.theta.opening_var, self.point.get("offsets"))
-        same = (*given, values if values.size else None)
+        same = (*given, self.memo.steady("gaps", values))
         return self.memo("errors", same, lambda: self.filled().each(self.theta))
 
     def explained(self) -> Series:
