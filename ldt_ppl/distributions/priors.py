@@ -108,6 +108,33 @@ class ConjugateNormal(Continuous):
         return pm.logp(pm.Normal.dist(mu, sigma), value).sum()
 
 
+class ConjugateStudentRV(PriorRV):
+    name, kind, roles = "ConjugateStudent", conjugate.Student, ("local_terms",)
+    parameters = positive = ("nu", "sigma")
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
+        return rng.normal(*self.prior(shape, *args).given(None, rng))
+
+
+class ConjugateStudent(Continuous):
+    """A multivariate t about 0 for each layer's `local_terms`, with a diagonal scale `sigma`."""
+
+    rv_type = ConjugateStudentRV
+
+    @classmethod
+    def dist(cls, nu: Tensor, sigma: Tensor, *, shape: Any = None, **kw: Any) -> Tensor:  # type: ignore[override]
+        return _make(ConjugateStudentRV, [nu, sigma], shape, kw)
+
+    def support_point(rv: Tensor, size: Tensor, nu: Tensor, sigma: Tensor, shape: Tensor) -> Tensor:
+        return _full(rv, 0.0, shape)
+
+    def logp(value: Tensor, nu: Tensor, sigma: Tensor, shape: Tensor) -> Tensor:
+        z, sigma = (x.flatten(2) for x in (value / sigma, sigma * pt.ones_like(value)))
+        half = (nu + z.shape[1]) / 2
+        peak = pt.gammaln(half) - pt.gammaln(nu / 2) - z.shape[1] / 2 * pt.log(nu * np.pi)
+        return (peak - half * pt.log1p((z**2).sum(axis=1) / nu)).sum() - pt.log(sigma).sum()
+
+
 class StableTransitionRV(PriorRV):
     name = "StableTransition"
     kind = conjugate.Stable

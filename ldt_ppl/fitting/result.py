@@ -343,9 +343,9 @@ class Fit(FitRecord):
 
     def sample(
         self,
-        draws: int = 250,
+        draws: int = 300,
         *,
-        tune: int = 100,
+        tune: int = 60,
         chains: int = 4,
         priors: Priors | None = None,
         fixed: Iterable[str] = (),
@@ -360,9 +360,9 @@ class Fit(FitRecord):
 
         Parameters
         ----------
-        draws : int, default 250
+        draws : int, default 300
             Draws to keep in each chain.
-        tune : int, default 100
+        tune : int, default 60
             Draws to discard before those.
         chains : int, default 4
             The number of chains.

@@ -37,6 +37,7 @@ class Sweep(ABC):
     free: Collection[str] = ()
     priors: conjugate.Priors = field(default_factory=dict)
     memo: Memo = field(default_factory=Memo)  # belongs to one chain, and only saves work
+    tuning: int = 0  # sweeps that are left, this one included, in which moves may adapt
     parameters: ClassVar[tuple[str, ...]] = (*DYNAMICS, "noise_var", "pixel_mean")  # it can draw
 
     def run(self, relabel: Relabel | None = None) -> None:

@@ -1,6 +1,5 @@
 """`Fit.sample`: `pm.sample` on a fit's graph with priors, and its draws as a fit."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -28,7 +27,7 @@ from ldt_ppl.video.reach import Reach
 LARGE = ("loadings", "scales", "pixel_mean", "gaps")
 OURS = {"step", "initvals", "trace", "var_names", "model", "return_inferencedata"}
 SETTLING = 3  # steps in which the states recover from being dispersed, before the labels move
-MOST_ROUNDS = 12
+MOST_ROUNDS = 10
 
 
 class _Trace(NDArray):
@@ -48,40 +47,54 @@ def _trace(graph: pm.Model, names: list[str]) -> _Trace:
     return _Trace(model=graph, vars=kept, fn=record)
 
 
-def _scouted(run: Callable[..., Any], centre: Point, steps: int, chains: int) -> Point:
-    """Find a better start by rounds of short chains, each from the end of the best so far.
+def _initvals(graph: pm.Model, point: Point) -> Point:
+    """Leave out a start for any variable that has one on its transformed scale too."""
+    moved = {rv.name for rv, x in graph.rvs_to_values.items() if x.name != rv.name and x.name in point}
+    return {name: x for name, x in point.items() if name not in moved}
 
-    They stop when a round gains less than its own jitter. On real footage EM stops short of a mode,
-    and chains from there creep to several, most of which are hundreds of nats less probable.
-    """
-    last: dict[int, Point] = {}
-    heights: dict[int, list[float]] = defaultdict(list)
+
+def _scout(run: Callable[..., Any], starts: list[Point], sweeps: int) -> tuple[list, np.ndarray]:
+    """Run a chain from each start. Returns their ends, and the log joint of their last sweeps."""
+    ends, heights = [dict(start) for start in starts], [[] for _ in starts]  # type: ignore[var-annotated]
 
     def note(trace: Any, draw: Any) -> None:
-        last[draw.chain] = draw.point
+        ends[draw.chain] |= {name: np.array(x) for name, x in draw.point.items()}
         heights[draw.chain].append(draw.stats[0]["log_joint"])
 
+    run(starts, draws=1, tune=sweeps, callback=note)
+    if sum(map(len, heights)) < len(starts) * (sweeps + 1):
+        raise KeyboardInterrupt  # which PyMC has caught
+    return ends, np.array(heights)[:, -(sweeps // 3 + 2) :]
+
+
+def _starts(
+    run: Callable[..., Any], centre: Point, disperse: Callable[[Point], list[Point]], sweeps: int
+) -> list[Point]:
+    """Where the chains begin.
+
+    On real footage EM stops short of a mode, so one chain first climbs until it gains less than its
+    own jitter. Scouts then start around its end. They creep to several modes, and most of those are
+    hundreds of nats less probable than the best. A scout that ends so low is replaced by the best.
+    """
+    if not sweeps:
+        return disperse(centre)
     reached = -np.inf
     for _ in range(MOST_ROUNDS):
-        heights.clear()
-        run(centre, draws=steps, tune=4 * SETTLING, callback=note)
-        if sum(map(len, heights.values())) < chains * (steps + 4 * SETTLING):
-            raise KeyboardInterrupt  # which PyMC has caught
-        ends = np.array([heights[chain][-steps // 4 :] for chain in sorted(heights)])
-        best = ends.mean(axis=1).argmax()
-        if (gain := ends[best].mean() - reached) > 0:
-            end, reached = last[sorted(heights)[best]], ends[best].mean()
-            centre = centre | {name: end[name] for name in centre.keys() & end.keys()}
-        if gain < ends[best].std():
+        (centre,), heights = _scout(run, [centre], sweeps)
+        gain, reached = heights.mean() - reached, heights.mean()
+        if gain < 2 * heights.std():
             break
-    return centre
+    ends, heights = _scout(run, disperse(centre), sweeps)
+    means, jitter = heights.mean(axis=1), np.median(heights.std(axis=1))
+    best = ends[means.argmax()]
+    return [end if means.max() - x < jitter else best for end, x in zip(ends, means, strict=True)]
 
 
 def sample(
     fit: FitRecord,
-    draws: int = 250,
+    draws: int = 300,
     *,
-    tune: int = 100,
+    tune: int = 60,
     chains: int = 4,
     priors: Priors | None = None,
     fixed: Iterable[str] = (),
@@ -111,16 +124,19 @@ def sample(
     step[0].confine(Reach.around(fit.labels.values, fit.n_layers) if "scales" in names else None)
     options = {"quiet": not progressbar, "compute_convergence_checks": False} | options
 
-    def run(centre: Point, **settings: Any) -> Any:
-        starts = [dispersed(centre, fit.label_prior.known, rng) for _ in range(chains)]
-        given = {"model": graph, "step": step, "chains": chains, "random_seed": rng.spawn(1)[0]}
-        return pm.sample(initvals=starts, **given, **options | settings)
+    def run(starts: list[Point], **settings: Any) -> Any:
+        given = {"model": graph, "step": step, "chains": len(starts)}
+        given["initvals"] = [_initvals(graph, point) for point in starts]
+        return pm.sample(**given, random_seed=rng.spawn(1)[0], **options | settings)
+
+    def disperse(point: Point) -> list[Point]:
+        return [dispersed(point, fit.label_prior.known, rng) for _ in range(chains)]
 
     free = {rv.name for rv in graph.free_RVs}
     centre = {name: x for name, x in start.values().items() if name in free}
-    if scouting := tune // 4:
-        centre = _scouted(partial(run, trace=_trace(graph, ["labels"])), centre, scouting, chains)
-    idata = run(centre, draws=draws, tune=tune - 2 * scouting, trace=trace)
+    scouting = tune // 2 if tune >= 4 else 0
+    starts = _starts(partial(run, trace=_trace(graph, ["labels"])), centre, disperse, scouting)
+    idata = run(starts, draws=draws, tune=tune - scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     attrs["pixel_steps"] = pixel_steps(fit.video)
     idata["posterior"].attrs |= fit.video.attrs | attrs

@@ -129,7 +129,6 @@ class _Recording:
     def __init__(self, read: Reader, point: Point, rng: np.random.Generator) -> None:
         sweep = read.model.sweep(read.series(point), read.theta(point), read.latents(point), rng)
         assert isinstance(sweep, HierarchicalSweep)
-        sweep.prepare()
         self.read, self.sweep = read, sweep
         self.layers = [cache(sweep.line_likelihood(j)) for j in range(sweep.n_layers)]
 
@@ -144,8 +143,7 @@ class _Recording:
         sweep, names = self.sweep, self.read.free
         sweep.theta = replace(sweep.theta, lines=self.lines(point))
         sweep.point["labels"] = sweep.point["labels"].ravel()
-        sweep.table()
-        sweep.draw_pixels()
+        sweep.redraw_pixels()
         drawn = {names[role]: sweep.point[role] for role in self.read.with_labels}
         return {name: x.reshape(point[name].shape) for name, x in drawn.items()}
 

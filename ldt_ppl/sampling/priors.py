@@ -28,7 +28,9 @@ NO_PRIOR = {
     "it from a damping and a frequency.",
 }
 QUIET = 0.01  # of the noise variance: the scale of Q's prior, far below any state that matters
-FAR_TERMS = 0.03  # their prior sd: fitted ones are about 0.01, and a small frame hardly shows them
+# The prior of the local terms. At this scale they are stable, and its heavy tail lets the data raise
+# it tenfold. The far ones are smaller in fits, and a small frame hardly shows them.
+TERMS_DOF, NEAR_TERMS, FAR_TERMS = 8.0, 0.03, 0.006
 
 
 def weak_priors(start: Start) -> Priors:
@@ -46,7 +48,9 @@ def weak_priors(start: Start) -> Priors:
         ),
         "pixel_mean": partial(conjugate.PixelMeans, center=params.pixel_mean.values),
         "loadings": conjugate.ConjugateNormal,
-        "local_terms": partial(conjugate.ConjugateNormal, sigma=np.where(far, FAR_TERMS, 1.0)),
+        "local_terms": partial(
+            conjugate.ConjugateStudent, nu=TERMS_DOF, sigma=np.where(far, FAR_TERMS, NEAR_TERMS)
+        ),
         "line_frequency": partial(
             conjugate.ConjugateNormal, mu=params.line_frequency, sigma=1 / start.frames
         ),

@@ -88,6 +88,7 @@ class LabelReader:
         rng: np.random.Generator,
         memo: Memo,
         relabel: Relabel | None = None,
+        tuning: int = 0,
     ) -> Point:
         """New values by role. It draws the `roles` and, with `relabel`, the labels."""
         field = self.field(point)
@@ -143,11 +144,13 @@ class Reader(LabelReader):
         rng: np.random.Generator,
         memo: Memo,
         relabel: Relabel | None = None,
+        tuning: int = 0,
     ) -> Point:
         series, latents, priors = self.series(point), self.latents(point), self.priors(point)
         if flat := priors.get("pixel_mean"):
             latents["offsets"] = (point[self.free["pixel_mean"]] - flat.center).ravel()
-        sweep = self.model.sweep(series, self.theta(point), latents, rng, roles, priors, memo)
+        theta = self.theta(point)
+        sweep = self.model.sweep(series, theta, latents, rng, roles, priors, memo, tuning)
         sweep.run(relabel)
         arrays = sweep.theta.arrays(series.frame_shape) if priors else {}
         if flat:

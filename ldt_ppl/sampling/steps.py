@@ -151,6 +151,7 @@ class GapSweep(_GibbsStep):
 @dataclass_state
 class _MRFState(StepMethodState):
     _held: int
+    _tuning: int
 
 
 class LabelStep(_GibbsStep):
@@ -162,7 +163,7 @@ class LabelStep(_GibbsStep):
     def __init__(self, vars: Any = None, *, label_update: str = "site", **kwargs: Any) -> None:
         self._updates = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
         super().__init__(vars, **kwargs)
-        self._held = 0
+        self._held = self._tuning = 0
         own = self._reader.free.get("labels") in self.var_names
         stats = stat_dtypes(len(self._reader.inputs["weights"]({}))) if own else {}
         self.stats_dtypes = [stats]
@@ -170,7 +171,7 @@ class LabelStep(_GibbsStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._held = min(tune // 4, self.settling)
+        self._held, self._tuning = min(tune // 4, self.settling), tune
 
     def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
         """New flat labels."""
@@ -194,7 +195,9 @@ class LabelStep(_GibbsStep):
                     stats.update(draw_stats(field, table, labels, before, log_prior))
             return labels
 
-        return read.sweep(point, self._roles, self.rng, self._memo, relabel), stats
+        drawn = read.sweep(point, self._roles, self.rng, self._memo, relabel, self._tuning)
+        self._tuning = max(self._tuning - 1, 0)
+        return drawn, stats
 
 
 class MRF(LabelStep):

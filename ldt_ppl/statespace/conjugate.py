@@ -37,6 +37,9 @@ class Normal(NamedTuple):
     def log_density(self, value: np.ndarray) -> np.ndarray:
         return -0.5 * (((value - self.mu) / self.sigma) ** 2).reshape(len(value), -1).sum(axis=1)
 
+    def given(self, value: np.ndarray, rng: Rng) -> "Normal":
+        return self
+
     def joined(self, precision: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own, precision = self.sigma.reshape(shift.shape) ** -2.0, precision.copy()
         np.einsum("...aa->...a", precision)[...] += own
@@ -45,6 +48,20 @@ class Normal(NamedTuple):
     def draw(self, precision: np.ndarray, shift: np.ndarray, old: np.ndarray, rng: Rng) -> Any:
         """Given the likelihood of the flattened entries, in the form that `gaussian` takes."""
         return gaussian(*self.joined(precision, shift), rng).reshape(old.shape)
+
+
+class Student(NamedTuple):
+    """A multivariate t for each layer: a normal prior whose variances share one random factor."""
+
+    nu: np.ndarray  # (K,)
+    sigma: np.ndarray
+
+    def given(self, value: np.ndarray | None, rng: Rng) -> Normal:
+        """The normal prior at a draw of that factor, given a value or none."""
+        sigma = self.sigma.reshape(len(self.nu), -1)
+        z = sigma[:, :0] if value is None else value.reshape(sigma.shape) / sigma
+        factor = (self.nu + np.vecdot(z, z)) / rng.chisquare(self.nu + z.shape[1])
+        return Normal(0 * self.sigma, (self.sigma.T * np.sqrt(factor)).T)
 
 
 class Stable(Normal):

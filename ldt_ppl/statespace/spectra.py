@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.statespace.linalg import floored, outer
 from ldt_ppl.statespace.rhythms import FEWEST_CYCLES, PROMINENCE, Lines
 from ldt_ppl.video.grid import GOLDEN, STENCIL
@@ -62,12 +63,23 @@ class PlaneWaves(NamedTuple):
 
     def gain(self, frequencies: np.ndarray) -> np.ndarray:
         """(B, F) at (B, F) frequencies. Each k stands for -k too, whose spectrum is its mirror."""
-        a, b, w = self.first, self.second, 2 * np.pi * frequencies[:, None]
+        a, b = self.first, self.second
         lag1, lag2 = 2 * (a.conj() * b - a), -2 * b
-        even = np.stack([1 + np.abs(a) ** 2 + np.abs(b) ** 2, lag1.real, lag2.real], axis=-1)
-        even = even @ np.hstack([w**0, np.cos(w), np.cos(2 * w)])
-        odd = np.stack([lag1.imag, lag2.imag], axis=-1) @ np.hstack([np.sin(w), np.sin(2 * w)])
-        return np.vecmat(self.power, even / ((even - odd) * (even + odd)))
+        parts = [1 + np.abs(a) ** 2 + np.abs(b) ** 2, lag1.real, lag2.real, lag1.imag, lag2.imag]
+        return _gain(np.stack([*parts, self.power], axis=1), 2 * np.pi * frequencies)
+
+
+@kernel(fastmath=True, error_model="numpy")
+def _gain(parts: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    result = np.empty(angles.shape)
+    for b, f in np.ndindex(angles.shape):
+        own, cos, sin, total = parts[b], np.cos(angles[b, f]), np.sin(angles[b, f]), 0.0
+        for w in range(own.shape[1]):
+            even = own[0, w] + own[1, w] * cos + own[2, w] * (2 * cos * cos - 1)
+            odd = (own[3, w] + own[4, w] * 2 * cos) * sin
+            total += own[5, w] * even / ((even - odd) * (even + odd))
+        result[b, f] = total
+    return result
 
 
 def drift(terms: np.ndarray) -> np.ndarray:
@@ -94,18 +106,27 @@ def best_shift(k: np.ndarray, areas: np.ndarray, rho: np.ndarray) -> tuple[np.nd
     Returns it, (B, 2), and the (B,) nats a value that it gains on no shift.
 
     `rho` is (B, W), the correlation with that frame of waves with the (W, 2) wave numbers `k`.
-    They stand for these `areas` of the plane.
+    They lie on a grid, and stand for these `areas` of the plane.
     """
     pulls = areas / areas.sum() * rho * np.abs(rho) / (1 - np.minimum(np.abs(rho), MOST_ALIKE) ** 2)
     steps = np.arange(-FARTHEST, FARTHEST + 0.5, 0.5)
-    down, right = (np.exp(1j * np.outer(steps, axis)) for axis in k.T)
-    coarse = ((pulls[:, None] * down) @ right.T).real.reshape(len(rho), -1)
+    (rows, row), (cols, col) = (np.unique(axis, return_inverse=True) for axis in k.T)
+    on_grid = np.zeros((len(rho), len(rows), len(cols)), complex)
+    on_grid[:, row, col] = pulls
+    down, right = (np.exp(1j * np.outer(steps, axis)) for axis in (rows, cols))
+    coarse = (down @ on_grid @ right.T).real.reshape(len(rho), -1)
     shift = steps[np.transpose(np.divmod(coarse.argmax(axis=1), len(steps)))]
+
+    def lined_up() -> np.ndarray:
+        down, right = np.exp(1j * shift[:, :1] * rows), np.exp(1j * shift[:, 1:] * cols)
+        return pulls * down[:, row] * right[:, col]
+
+    squares = outer(k, k).reshape(len(k), -1)
     for _ in range(NEWTON_STEPS):
-        turned = pulls * np.exp(1j * shift @ k.T)
-        curvature = np.einsum("bw,wi,wj->bij", np.maximum(turned.real, 0), k, k)
+        turned = lined_up()
+        curvature = (np.maximum(turned.real, 0) @ squares).reshape(-1, 2, 2)
         shift = shift - np.clip(np.matvec(np.linalg.pinv(curvature), turned.imag @ k), -0.5, 0.5)
-    return shift, (pulls * (np.exp(1j * shift @ k.T) - 1)).real.sum(axis=1)
+    return shift, (lined_up() - pulls).real.sum(axis=1)
 
 
 def _modes(

@@ -11,10 +11,12 @@ from cases import exact_posterior
 from scipy import stats
 
 import ldt_ppl as ldt
+from ldt_ppl.distributions.priors import ConjugateStudent
 from ldt_ppl.models import ridges
 from ldt_ppl.models.hierarchical import sweep as shared
 from ldt_ppl.models.local import means as local_means
-from ldt_ppl.models.local import stencil
+from ldt_ppl.models.local import leapfrog, stencil, tails
+from ldt_ppl.models.local import sweep as local_sweep
 from ldt_ppl.statespace import conjugate
 
 CLIP, FRAME, N, DOF = np.array([0, 0, 0, 1]), (2, 3), 2, 5.0
@@ -70,7 +72,7 @@ def declare(model):
         rest["line_amplitude"] = AMPLITUDE
     if model in ("hierarchical", "lines"):
         return ldt.HierarchicalVideo("video", z, x, c, s, r, **rest)
-    terms = ldt.ConjugateNormal("local_terms", 0.03, 0.15, shape=(2, 2, 40))
+    terms = ConjugateStudent("local_terms", 8, 0.12, shape=(2, 2, 40))
     factors = {"opening_var": [[3, 2], [2, 1.5]], "channel_var": [[1, 0.5], [1, 2]]}
     factors["noise_dof"] = [4.0, 9.0]
     return ldt.LocalVideo(
@@ -105,7 +107,7 @@ def draw_prior(model, seed):
     if model in LINED:
         point["line_frequency"] = rng.normal(0.2, 0.1, (2, 1))
     if model == "local":
-        point["local_terms"] = rng.normal(0.03, 0.15, (2, 2, 40))
+        point["local_terms"] = stats.multivariate_t(np.zeros(80), 0.12**2, 8).rvs(2, rng).reshape(2, 2, 40)
     return point
 
 
@@ -166,8 +168,11 @@ def largest_z_score(model, sweeps=SWEEPS):
     pm.pytensorf.reseed_rngs(streams, 2)  # whichever tests ran before
     step, point = ldt.Conjugate(graph.free_RVs, model=graph), draw_prior(model, 0)
     step.setup_chain(np.random.default_rng(1), tune=0, draws=sweeps)
-    chained = []
-    for _ in range(sweeps):
+    chained, tuned = [], step._memo("tuned", (), local_sweep.Tuned)
+    tuned.near = np.array([[1, 1, 1, 0, 1, 1], [1, 0, 1, 1, 1, 1]], bool)  # any must do
+    metrics = {at: leapfrog.Metric(0.1 * np.eye(40), 0.5) for at in np.ndindex(2, 2)}
+    for sweep in range(sweeps):
+        tuned.metrics = metrics if sweep % 2 else {}  # leapfrogs and Gibbs draws take turns
         video = film(point)
         graph["frames"].set_value(video)
         point, _ = step.step(point)
@@ -203,6 +208,13 @@ BUGS = {
     ),
     "terms": ("local", stencil, "gram", lambda right, *args: 9 * right(*args)),
     "means": ("local", local_means, "sweep", lambda right, *x: right(*x[:-1], 3 * x[-1])),
+    "copies": ("local", tails.Approximation, "log_density", lambda right, *x: 0 * right(*x)),
+    "leapfrog": (
+        "local",
+        leapfrog,
+        "move",
+        lambda right, *x: right(*x[:4], (9 * x[4][0], *x[4][1:]), *x[5:]),
+    ),
 }
 
 

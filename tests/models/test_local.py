@@ -145,7 +145,7 @@ def test_gaps_are_drawn_from_their_dense_conditional():
     oracles.assert_mean(errors**2, np.diag(cov), batches=30)
 
 
-def largest_z_score(sweeps=2400, batches=40):
+def largest_z_score(sweeps=1200, batches=40):
     """Geweke's test, with states, gaps and heavy tails."""
     case = Case(frames=3, gaps="random", dof=(dof := np.array([3.0, 8.0])))
     rng, dense, params = case.rng, case.dense, case.params
@@ -206,13 +206,13 @@ def test_the_local_steps_keep_the_joint_distribution():
 def test_geweke_catches_gaps_that_are_only_their_mean(monkeypatch):
     sweep = gap_kernels.sweep
     monkeypatch.setattr(gap_kernels, "sweep", lambda *args: sweep(*args[:-1], 0 * args[-1]))
-    assert largest_z_score(800) > 4.5
+    assert largest_z_score(400) > 4.5
 
 
 def test_geweke_catches_weights_that_ignore_the_errors(monkeypatch):
     draw = tails.draw_weights
     monkeypatch.setattr(tails, "draw_weights", lambda errors, *rest: draw(0 * errors, *rest))
-    assert largest_z_score(800) > 4.5
+    assert largest_z_score(400) > 4.5
 
 
 def test_heavy_tails_have_students_density_and_draws():

@@ -95,6 +95,11 @@ class HierarchicalSweep(Sweep):
         self.scales, self.loadings = self.pixels.draw(self.point["labels"], self.rng)
         self.point |= {"scales": self.scales, "loadings": self.loadings}
 
+    def redraw_pixels(self) -> None:
+        """Draw the scales and the loadings while the labels stay."""
+        self.integrated(self.design(), self.theta.dof)
+        HierarchicalSweep.draw_pixels(self)
+
     @cached_property
     def sums(self) -> PixelSums:
         """All that the later stages need of the pixels, from one pass over them."""
