@@ -10,6 +10,7 @@ from ldt_ppl.labels import pictures
 from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.params import Params
 from ldt_ppl.video.footage import Footage, clip_edges, rounding_variance, seen_values
+from ldt_ppl.video.inputs import Response
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -27,6 +28,7 @@ class FitRecord:
     idata: xr.DataTree
     corrections: xr.Dataset | None = None
     alternatives: xr.DataArray | None = None
+    inputs: xr.Dataset | None = None
 
     def __post_init__(self) -> None:
         if self.alternatives is None:  # there was no search, so the labels have no rival
@@ -55,12 +57,22 @@ def fitted_video(result: FitRecord) -> xr.DataArray:
     return result.video.copy(data=corrected(result.video.values, applied))
 
 
+def response_of(result: FitRecord) -> Response | None:
+    return None if result.inputs is None else Response.of(result.inputs, clip_edges(result.video))
+
+
+def texture_video(result: FitRecord) -> xr.DataArray:
+    """The `fitted_video` less its response to any inputs: what the layers' models describe."""
+    video, response = fitted_video(result), response_of(result)
+    return video.copy(data=video.values - response.signal(response.stages())) if response else video
+
+
 def fitted_footage(result: FitRecord) -> Footage:
     source, inside = result.video.values, result.labels.values >= 0
     rounding = rounding_variance(source, seen_values(source, inside), result.video.attrs)
     restarts = clip_edges(result.video)[1:-1]
     mean = result.params.pixel_mean.values
-    return Footage(fitted_video(result).values, inside, mean, np.nan, rounding, tuple(restarts))
+    return Footage(texture_video(result).values, inside, mean, np.nan, rounding, tuple(restarts))
 
 
 def ignored(result: FitRecord) -> np.ndarray:

@@ -77,6 +77,7 @@ Stabilize = Annotated[
     bool | None, Option(help="Remove camera shake. Default: if the video is found to shake.")
 ]
 Mask = Annotated[Path | None, option("IMAGE", "White where a region is to be left out.")]
+Inputs = Annotated[Path | None, option("FILE.csv", "A stimulus: a row for each frame.")]
 MaxIter = Annotated[int | None, option("N", "The most EM iterations to run.", min=0)]
 Workers = Annotated[int | None, option("N", "Local processes. Default: one a core.", min=1)]
 Scheduler = Annotated[str | None, option("ADDRESS", "Run on this Dask cluster instead.")]

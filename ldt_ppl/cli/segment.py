@@ -47,6 +47,7 @@ def segment(
     max_iter: opt.MaxIter = None,
     known: Annotated[Path | None, opt.option("IMAGE", "Scribbles, a colour a layer.")] = None,
     init: Annotated[Path | None, opt.option("FILE", "Start from a fit.nc, or labels.")] = None,
+    inputs: opt.Inputs = None,
     full_size: Annotated[
         bool, Option("--full-size", help="Also write labels-full.png and overlay.mp4.")
     ] = False,
@@ -67,7 +68,7 @@ def segment(
     sources = [videos] if parts else [[video] for video in videos]
     several = len(sources) > 1 and not clips
     options = opt.given(model=model and model.value, inference=inference, state_dim=state_dim)
-    options |= opt.given(max_iter=max_iter, known=known, init=init, correct=correct)
+    options |= opt.given(max_iter=max_iter, known=known, init=init, inputs=inputs, correct=correct)
     if init and init.suffix.lower() not in LABEL_FILES:
         if several:
             raise InputError("--init continues the fit of one video. Pass only that video.")
@@ -104,7 +105,7 @@ def _segment_scene(
         video = ldt_ppl.join_clips(c.video for c in clips) if len(clips) > 1 else clips[0].video
         drawn = job.read_drawings(video)
         for name, labels in drawn.items():
-            for layer, color in labels.attrs["colors"].items():
+            for layer, color in labels.attrs.get("colors", {}).items():
                 say(f"In --{name}, {color} is layer {layer}.")
         options = job.options | drawn
         result = ldt_ppl.fit(video, job.n_layers, mask=clips[0].mask, executor=executor, **options)

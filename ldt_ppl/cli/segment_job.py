@@ -22,6 +22,7 @@ from ldt_ppl.cli.reading import Clip, Reading
 from ldt_ppl.cli.runner import run_batch
 from ldt_ppl.files.clip import existing
 from ldt_ppl.files.drawings import read_labels, write_labels
+from ldt_ppl.files.inputs import read_inputs
 from ldt_ppl.files.outputs import FULL_SIZE_FILES, RESULT_FILES, Stage
 from ldt_ppl.files.write import write_frames
 from ldt_ppl.record import FitRecord
@@ -74,8 +75,8 @@ def segment_many(
     full_size : bool, default False
         Also write `labels-full.png` and `overlay.mp4`, at the source's size.
     **options
-        Other keywords of `fit`. `known` and `init` may be files that `read_labels` reads.
-        Each clip gets its own copy of a Generator.
+        Other keywords of `fit`. `known` and `init` may be files that `read_labels` reads, and
+        `inputs` a CSV file. Each clip gets its own copy of a Generator.
 
     Returns
     -------
@@ -109,7 +110,7 @@ def segment_many(
 class Segmenting(Job):
     n_layers: int | Literal["auto"]
     reading: Reading
-    options: dict[str, Any]  # of `fit`, but `known` and `init` may be files
+    options: dict[str, Any]  # of `fit`, but `known`, `init` and `inputs` may be files
     full_size: bool = False
 
     receipt: ClassVar = "clip.json"
@@ -121,15 +122,18 @@ class Segmenting(Job):
 
     def __post_init__(self) -> None:
         self.files = RESULT_FILES + FULL_SIZE_FILES * self.full_size
-        for name in ("known", "init"):
+        for name in ("known", "init", "inputs"):
             if isinstance(path := self.options.get(name), str | os.PathLike):
                 self.options[name] = existing(path).absolute()
 
     def read_drawings(self, video: xr.DataArray) -> dict[str, Any]:
-        """The options that are files, as labels for this video."""
+        """The options that are files, as labels or inputs for this video."""
         k = None if self.n_layers == "auto" else self.n_layers
         paths = {name: x for name, x in self.options.items() if isinstance(x, Path)}
-        return {name: read_labels(path, video, k) for name, path in paths.items()}
+        return {
+            name: read_inputs(path, video) if name == "inputs" else read_labels(path, video, k)
+            for name, path in paths.items()
+        }
 
     def write(self, result: FitRecord, clips: Sequence[Clip], stage: Stage) -> list[str]:
         """Write the files of a fit of `clips`, and return the lines that describe its layers."""

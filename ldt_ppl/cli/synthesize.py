@@ -29,11 +29,13 @@ def synthesize(
     loop: Annotated[bool, Option("--loop", help="Lead the last frame back to the first.")] = False,
     speed: Annotated[float, opt.option("X", "0.5 is slow motion.", callback=opt.positive)] = 1.0,
     freeze: Annotated[list[int] | None, opt.option("LAYER...", "Keep these still.", min=0)] = None,
+    inputs: opt.Inputs = None,
     seed: opt.Seed = 0,
     force: opt.Force = False,
 ) -> int:
     """Write new video from a fit."""
     from ldt_ppl.files.fitfile import read_fit
+    from ldt_ppl.files.inputs import read_inputs
     from ldt_ppl.files.outputs import check_folder
     from ldt_ppl.files.write import check_video_path, shading, some_frames, write_frames
     from ldt_ppl.video.coordinates import frame_rate
@@ -43,7 +45,8 @@ def synthesize(
     result = read_fit(fit)
     from ldt_ppl.prediction import synthesis
 
-    video = synthesis.synthesize(result, frames, noise, seed, loop, speed, freeze or ())
+    later = None if inputs is None else read_inputs(inputs)[:frames]
+    video = synthesis.synthesize(result, frames, noise, seed, loop, speed, freeze or (), later)
     eight_bit = video.attrs.get("source_dtype", video.dtype) == "uint8"
     shade = shading(video, (0, 255) if eight_bit else synthesis.value_range(result))
     pictures, sample = map(shade, video.values), map(shade, some_frames(video.values))

@@ -154,7 +154,9 @@ def _parameters(draws: Draws) -> Iterator[tuple[str, np.ndarray]]:
     variables = dict(aligned[names].data_vars)
     if has_parameters(draws):
         found = aligned if measured else dynamics(draws.tree)
-        variables["correlation_time"] = found["correlation_time"]
+        variables |= {
+            name: found[name] for name in ("correlation_time", "response") if name in found
+        }
         if "drift" in found:
             speed = (found["drift"] ** 2).sum("axis", skipna=False) ** 0.5
             drifting = speed.notnull().mean(["chain", "draw"]) > 0.5

@@ -12,7 +12,7 @@ from ldt_ppl.errors import InputError
 from ldt_ppl.labels.matching import best_order, frequencies
 from ldt_ppl.record import FitRecord
 
-MEASURES = ("peak_frequency", "correlation_time", "drift", "area")
+MEASURES = ("peak_frequency", "correlation_time", "drift", "area", "response")
 
 
 class Draws(NamedTuple):

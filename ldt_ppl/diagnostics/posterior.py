@@ -14,12 +14,13 @@ from ldt_ppl.diagnostics.measures import dynamics, has_parameters
 from ldt_ppl.errors import ConvergenceWarning, InputError
 from ldt_ppl.models.predict import Predictor
 from ldt_ppl.params import DIMS
-from ldt_ppl.record import FitRecord, fitted_footage
+from ldt_ppl.record import FitRecord, fitted_footage, response_of
 from ldt_ppl.runtime.hooks import warn
 from ldt_ppl.sampling.chains import LARGE
 from ldt_ppl.sampling.frequency import HELPERS
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.video.footage import VIDEO_DIMS, Footage, seen_values
+from ldt_ppl.video.inputs import regress
 from ldt_ppl.video.lengths import area_unit, pixel_size
 from ldt_ppl.video.series import Series
 
@@ -42,6 +43,11 @@ def in_measures(fit: FitRecord, idata: xr.DataTree) -> xr.DataTree:
     pixel = side**2 * np.prod(posterior.attrs["pixel_steps"])
     areas = xr.concat([(labels == j).sum(["row", "col"]) for j in range(fit.n_layers)], "layer")
     found["area"] = (areas.transpose(..., "layer") * pixel).assign_attrs(units=area_unit(unit))
+    if response := response_of(fit):
+        found["response"] = posterior["response"].reset_coords(drop=True)
+        idata["constant_data/input_stages"] = xr.DataArray(
+            response.stages(), dims=("time", "stage")
+        )
     measures = found[[name for name in MEASURES if name in found]]
     posterior = measures.assign(posterior.data_vars).drop_attrs(deep=False)
     posterior.attrs = idata["posterior"].attrs
@@ -89,7 +95,8 @@ def warn_of_other_peaks(idata: xr.DataTree) -> None:
     if layers := np.flatnonzero(apart & (peak > 0)).tolist():
         warn(
             f"The prior on the frequency does not bear on the peak_frequency of layers {layers}. "
-            "It is about one steady rhythm, and their peak is another, or its phase wanders.",
+            "It is about one rhythm, and their peak is another. If that one's phase wanders, give "
+            "the damping a prior too.",
             UserWarning,
         )
 
@@ -102,13 +109,19 @@ class Recorded:
         observed = draws.tree.children.get("observed_data", xr.DataTree()).get("video")
         if not isinstance(observed, xr.DataArray) or "edges" not in observed.attrs:
             raise InputError("These draws lack their video. Pass what Fit.sample returned.")
-        self.video, self.posterior = observed, draws.posterior
+        self.video, self.attrs, self.posterior = observed, observed.attrs, draws.posterior
         self.model = models.named(self.posterior.attrs["model"])
         if "loadings" in self.model.parameters and "loadings" not in self.posterior:
             raise InputError("These draws lack the loadings. Use fit.sample(keep='loadings').")
         constants = draws.tree["constant_data"].data_vars.items()
         self.constants = {str(k): x.values for k, x in constants if x.ndim}
         self.edges, self.inside = np.asarray(observed.attrs["edges"]), draws.labels[0, 0] >= 0
+
+    def unseen_after(self, end: int) -> None:
+        """Estimate the response to any inputs again, from the frames before `end` alone."""
+        if (stages := self.constants.get("input_stages")) is not None:
+            weights = regress(Series.of(self.footage(end)), stages[:end])
+            self.video = self.video - (stages @ weights.T).reshape(self.video.shape)
 
     def footage(self, end: int) -> Footage:
         """The frames before `end`, with their own means."""
@@ -117,7 +130,7 @@ class Recorded:
         sums, counts = np.sum(video, axis=0, where=seen, dtype=float), seen.sum(axis=0)
         mean = np.where(counts, sums / np.maximum(counts, 1), sums.sum() / counts.sum())
         restarts = tuple(edge for edge in self.edges[1:] if edge < end)
-        footage = Footage(video, self.inside, mean, np.nan, self.video.attrs["rounding"], restarts)
+        footage = Footage(video, self.inside, mean, np.nan, self.attrs["rounding"], restarts)
         return replace(footage, pixel_mean=self.model.pixel_mean(footage))
 
     def predictors(self, series: Series, places: Any) -> Iterator[Predictor]:
@@ -126,7 +139,7 @@ class Recorded:
         arrays = {k: self.posterior[k].transpose("chain", "draw", ...).values for k in names}
         for at in places:
             values = self.constants | {name: x[*at] for name, x in arrays.items()}
-            theta = self.model.theta.of(values | {"dof": self.video.attrs["dof"]})
+            theta = self.model.theta.of(values | {"dof": self.attrs["dof"]})
             paths = Paths.none(len(theta.noise_var), series.n_frames)
             if "states" in values:  # their level belongs to the pixels' means
                 x = values["states"][:, : series.n_frames]

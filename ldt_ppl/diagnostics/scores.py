@@ -136,6 +136,7 @@ def frame_log_likelihood(draws: Recorded) -> xr.DataArray:
     The frames are those of the last clip's second half.
     """
     cut, posterior = (draws.edges[-2:].sum() + 1) // 2, draws.posterior
+    draws.unseen_after(cut)
     past, later = draws.footage(cut), draws.video.values[cut:]
     if not (seen := seen_values(later, draws.inside)).any():
         raise InputError("The second half of the last clip has no values. Fit a longer clip.")
@@ -174,6 +175,7 @@ def pixel_log_likelihood(posterior: xr.Dataset, model: pm.Model) -> xr.DataArray
         point = dict.fromkeys(summed_out, np.empty(0)) | {name: x[at] for name, x in draws.items()}
         table, field = read.table(point, memo)[0], read.field(point)
         pull = potts.neighbor_pull(field, potts.one_hot(labels[at], len(table)))
+        pull += field.bias if field.bias.size else 0.0
         prior = log_softmax(pull + field.log_weights[:, None], axis=0)
         result[at] = logsumexp(prior + table, axis=0)[field.inside]
     # az.loo raises an error if a pixel's lowest values are all equal, as they are where nothing

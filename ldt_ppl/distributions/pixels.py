@@ -68,10 +68,11 @@ class PixelScales(Continuous):
 class PixelLoadingsRV(WholeRV):
     name = "PixelLoadings"
     dtype = "float64"
-    parameters = ("scales",)
+    parameters = ("scales", "flat")
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
-        return (rng.standard_normal(shape).T * np.sqrt(args[0]).T).T
+        normal = np.arange(shape[-1]) < shape[-1] - args[1]
+        return (rng.standard_normal(shape).T * np.sqrt(args[0]).T).T * normal
 
 
 class PixelLoadings(Continuous):
@@ -85,6 +86,9 @@ class PixelLoadings(Continuous):
         The variable's name in the model.
     scales : tensor_like, shape (row, col)
         s, a `PixelScales` variable.
+    flat : int, default 0
+        The number of the video's `covariates`. The last loadings are on those, and have a flat
+        prior. They are 0 in a draw from it.
     **kwargs
         PyMC's own keywords. One of `dims` and `shape` is needed.
 
@@ -103,15 +107,19 @@ class PixelLoadings(Continuous):
     rv_type = PixelLoadingsRV
 
     @classmethod
-    def dist(cls, scales: Tensor, *, shape: Any = None, **kwargs: Any) -> Tensor:  # type: ignore[override]
+    def dist(cls, scales: Tensor, *, flat: int = 0, shape: Any = None, **kwargs: Any) -> Tensor:  # type: ignore[override]
         color = shape is not None and len(tuple(shape)) == 4
         axes = "row, col, channel, state" if color else "row, col, state"
-        return make_variable(PixelLoadingsRV, [tensor(scales, "scales", (2,))], axes, shape, kwargs)
+        inputs = [tensor(scales, "scales", (2,)), tensor(flat, "flat", (0,), "int64")]
+        return make_variable(PixelLoadingsRV, inputs, axes, shape, kwargs)
 
-    def support_point(rv: Tensor, size: Tensor, scales: Tensor, shape: Tensor) -> Tensor:
+    def support_point(
+        rv: Tensor, size: Tensor, scales: Tensor, flat: Tensor, shape: Tensor
+    ) -> Tensor:
         return pt.zeros([shape[axis] for axis in range(rv.ndim)])
 
-    def logp(value: Tensor, scales: Tensor, shape: Tensor) -> Tensor:
+    def logp(value: Tensor, scales: Tensor, flat: Tensor, shape: Tensor) -> Tensor:
+        value = value[..., : value.shape[-1] - flat]
         variance = pt.shape_padright(scales, value.ndim - 2)
         return -0.5 * (value**2 / variance + pt.log(2 * np.pi * variance)).sum()
 

@@ -5,6 +5,7 @@ NaN in an `observed` array becomes `seen` by itself. A draw fills in every value
 a pixel that is left out stays at its mean.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,11 @@ from pytensor.graph.basic import Variable
 from ldt_ppl.distributions.base import Tensor, WholeRV, make_variable, tensor
 from ldt_ppl.errors import InputError
 from ldt_ppl.params import OF_LINES
+from ldt_ppl.statespace.dynamics import Paths
+from ldt_ppl.statespace.rhythms import Lines
 from ldt_ppl.video.footage import check_values, video_array
+
+OF_DESIGN = (*OF_LINES, "covariates")
 
 
 class VideoRV(WholeRV):
@@ -103,18 +108,26 @@ def noise_logp(errors: Tensor, counted: Tensor, variance: Tensor) -> Tensor:
     return -0.5 * (squares / variance + count * pt.log(2 * np.pi * variance)).sum()
 
 
-def line_tensors(frequency: Tensor, amplitude: Tensor) -> list[Tensor]:
+def design_tensors(frequency: Tensor, amplitude: Tensor, covariates: Tensor) -> list[Tensor]:
     if (frequency is None) != (amplitude is None):
         raise InputError("A line needs a line_frequency and a line_amplitude. Give both or none.")
-    given = zip((frequency, amplitude), OF_LINES, strict=True)
+    given = zip((frequency, amplitude, covariates), OF_DESIGN, strict=True)
     return [tensor(np.empty((0, 0)) if x is None else x, name, (2,)) for x, name in given]
 
 
-def with_waves(states: Tensor, frequency: Tensor, amplitude: Tensor, frames: Tensor) -> Tensor:
-    """The states, if there are any, and then the waves of `Lines`."""
-    if frequency.type.shape == (0, 0):
-        return states
-    angles = 2 * np.pi * frequency[:, None] * (pt.arange(frames) - (frames - 1) / 2)[:, None]
-    waves = [f(angles) * amplitude[:, None] / np.sqrt(2) for f in (pt.cos, pt.sin)]
-    waves = [x - x.mean(axis=1, keepdims=True) for x in waves]
-    return pt.concatenate([states] * (states.type.shape[-1] != 0) + waves, axis=2)
+def design(states: Tensor, inputs: Sequence[Tensor], layers: Tensor, frames: Tensor) -> Tensor:
+    """All that the pixels load on: any states, the waves of any `Lines`, and any covariates."""
+    (frequency, amplitude, covariates), parts = inputs, [states] * (states.type.shape[-1] != 0)
+    if frequency.type.shape != (0, 0):
+        angles = 2 * np.pi * frequency[:, None] * (pt.arange(frames) - (frames - 1) / 2)[:, None]
+        waves = [f(angles) * amplitude[:, None] / np.sqrt(2) for f in (pt.cos, pt.sin)]
+        parts += [x - x.mean(axis=1, keepdims=True) for x in waves]
+    if covariates.type.shape != (0, 0):
+        parts += [pt.broadcast_to(covariates, (layers, *covariates.shape))]
+    return pt.concatenate(parts, axis=2) if parts else states
+
+
+def drawn_design(paths: Paths, lines: Lines, covariates: np.ndarray) -> np.ndarray:
+    """`design`, of arrays."""
+    x = lines.after(paths).mean
+    return np.dstack([x, np.tile(covariates, (len(x), 1, 1))]) if covariates.size else x

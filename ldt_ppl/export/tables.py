@@ -13,7 +13,7 @@ from ldt_ppl.camera.corrections import BAR
 from ldt_ppl.diagnostics.measures import layer_measures
 from ldt_ppl.export.recordings import frames_of
 from ldt_ppl.files.clip import Select
-from ldt_ppl.record import FitRecord, ignored
+from ldt_ppl.record import FitRecord, ignored, response_of
 from ldt_ppl.runtime.progress import reporting
 from ldt_ppl.search.rivals import consensus, members
 from ldt_ppl.video.coordinates import pixel_places, pixel_steps
@@ -36,6 +36,9 @@ def layers(result: FitRecord, maps: xr.Dataset | None = None) -> pd.DataFrame:
     motion, empty = layer_measures(result, maps), columns["area"] == 0
     for name in ("peak_frequency", "correlation_time", "drift_speed", "drift_direction"):
         columns[name] = np.where(empty, np.nan, motion[name])
+    if response := response_of(result):
+        changes = np.where(empty, np.nan, response.lasting(labels, result.n_layers).T)
+        columns |= {f"response_{x}": y for x, y in zip(response.inputs, changes, strict=True)}
     columns |= {"time_unit": motion.attrs["time_unit"], "length_unit": unit}
     return pd.DataFrame(columns).rename_axis("layer")
 

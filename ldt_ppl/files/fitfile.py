@@ -211,8 +211,9 @@ def _params_group(params: Params) -> xr.Dataset:
 
 def _prior_group(prior: LabelPrior) -> xr.Dataset:
     edges = () if isinstance(prior.coupling, float) else ("direction", "row", "col")
-    weights = {} if prior.weights is None else {"weights": ("layer", prior.weights)}
-    arrays: dict[str, Any] = {"coupling": (edges, prior.coupling), **weights}
+    arrays: dict[str, Any] = {"coupling": (edges, prior.coupling)}
+    if prior.weights is not None:
+        arrays["weights"] = ("layer", "row", "col")[: prior.weights.ndim], prior.weights
     if prior.known is not None:
         arrays["known"] = ("row", "col"), prior.known
     return xr.Dataset(arrays, attrs={"neighbors": prior.neighbors})

@@ -20,7 +20,15 @@ from ldt_ppl.checks import (
 from ldt_ppl.errors import InputError
 from ldt_ppl.fitting import em
 from ldt_ppl.fitting.em import Limits
-from ldt_ppl.fitting.plan import Plan, check_memory, is_fit_of, layers_of, make_plan
+from ldt_ppl.fitting.plan import (
+    Plan,
+    check_memory,
+    inputs_of,
+    is_fit_of,
+    layers_of,
+    make_plan,
+    with_response,
+)
 from ldt_ppl.fitting.prepare import (
     centred,
     confined,
@@ -44,6 +52,7 @@ from ldt_ppl.search.settling import interior
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.video.footage import check_footage, described, video_array
 from ldt_ppl.video.grid import Lattice
+from ldt_ppl.video.inputs import Response
 
 
 def fit(
@@ -67,6 +76,7 @@ def fit(
     executor: Executor | None = None,
     correct: bool = True,
     known: Any = None,
+    inputs: Any = None,
 ) -> Fit:
     """Split a video into layers that move differently, and learn a model of each by EM.
 
@@ -120,6 +130,9 @@ def fit(
         `Fit.corrections` say what was found.
     known : array_like of int, shape (row, col), optional
         Scribbles: labels that are given, and -1 elsewhere. They fix the layers' numbers.
+    inputs : array_like, shape (time[, input]), optional
+        A stimulus or other covariates, to which each pixel may respond. A DataFrame names them.
+        `Fit.sample` then gives each layer's `response`. The LDT and the ALDT take none.
 
     Returns
     -------
@@ -151,8 +164,11 @@ def fit(
         video, init.labels < 0 if mask is None and is_fit_of(init, array) else mask
     )
     plan = make_plan(source, kind, n_layers, state_dim, label_prior, init, fixed, known)
+    inputs = inputs_of(inputs, init, array, kind)
     corrections = find_corrections(source, correct, "scales" in kind.latents)
     footage, searched = fitted_and_searched(source, corrections)
+    if response := None if inputs is None else Response.estimate(footage, inputs):
+        footage = response.removed(footage)
     if gaps := footage.video.dtype.kind == "f" and bool(np.isnan(footage.video).any()):
         check_memory(array.shape, kind, n_layers, state_dim, limits, gaps=True)
 
@@ -168,6 +184,8 @@ def fit(
         if found and plan.prior is None and found.n_regions < k:
             prior = search.outlined(prior, found.labels, found.n_regions)
         labels = found.labels if found else plan.labels
+        if response:
+            prior = with_response(prior, response, found.labels if found else plan.labels, k)
         series = confined(series, labels, k, kind, prior if found else None)
         if k > search.MOST_REGIONS:
             slots = len(series.reach_of(k).layers)
@@ -201,6 +219,7 @@ def fit(
         idata=idata,
         corrections=corrections,
         alternatives=rivals,
+        inputs=response.to_dataset() if response else None,
     )
     warn_of_trouble(result, footage)
     return result

@@ -1,10 +1,11 @@
 """The options of `fit`, checked against each other and against the video before any work."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ldt_ppl.checks import MAX_LAYERS, label_image, one_of, whole_number
@@ -17,6 +18,7 @@ from ldt_ppl.record import FitRecord
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.search import MOST_REGIONS
 from ldt_ppl.video.footage import Footage
+from ldt_ppl.video.inputs import Response, checked_inputs, require_identified
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,28 @@ def make_plan(
         prior_arrays(prior, k or MOST_REGIONS, footage.inside.shape)
     n, rivals = _state_dim(footage, model, state_dim, params), _rivals(init, footage, known)
     return Plan(k, n, held, prior, labels, params, states, known, rivals)
+
+
+def inputs_of(inputs: Any, init: Any, video: np.ndarray, model: Model) -> pd.DataFrame | None:
+    """Those that were given, or else those of the fit that is continued."""
+    if inputs is None and is_fit_of(init, video) and init.inputs is not None:
+        inputs = init.inputs["inputs"]
+    if inputs is None:
+        return None
+    if "scales" not in model.latents:
+        raise InputError(
+            f"The {model.name} model takes no inputs. Use the local or hierarchical one."
+        )
+    require_identified(table := checked_inputs(inputs, len(video)))
+    return table
+
+
+def with_response(prior: LabelPrior, response: Response, labels: Any, k: int) -> LabelPrior:
+    """Let each pixel's response weigh on its label, as the starting `labels` suggest."""
+    if labels is None or k == 1 or np.ndim(prior.weights) > 1:
+        return prior
+    given = 1.0 if prior.weights is None else prior.weights[:, None, None]
+    return replace(prior, weights=given * response.label_weights(labels, k))
 
 
 def _known(footage: Footage, k: int | None, given: Any) -> np.ndarray | None:

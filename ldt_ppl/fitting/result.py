@@ -21,7 +21,7 @@ from ldt_ppl.monitoring import calls
 from ldt_ppl.monitoring.watch import FALSE_ALARM_RATE
 from ldt_ppl.params import FIELDS, check_params
 from ldt_ppl.prediction import forecasts, scores, synthesis
-from ldt_ppl.record import FitRecord, fitted_video
+from ldt_ppl.record import FitRecord, texture_video
 from ldt_ppl.sampling import chains as sampling
 from ldt_ppl.sampling.priors import Priors, with_priors
 
@@ -62,6 +62,9 @@ class Fit(FitRecord):
     corrections : xarray.Dataset or None
         The camera's flaws that were found, and each clip's light. None after `correct=False` on
         one clip.
+    inputs : xarray.Dataset or None
+        The `inputs` (time, input), each one's `lag` in frames, and each pixel's `weights` (row,
+        col[, channel], input, stage), whose sum over the stages is its lasting response.
     model, inference : str
         As passed to `fit`, or its defaults.
     n_layers : int
@@ -82,6 +85,7 @@ class Fit(FitRecord):
         speed: float = 1.0,
         freeze: int | Iterable[int] = (),
         random_seed: Seed = None,
+        inputs: Any = None,
     ) -> xr.DataArray:
         """Generate new video that goes on from the last frame.
 
@@ -101,6 +105,8 @@ class Fit(FitRecord):
             Layers that stay as they are in the first fitted frame.
         random_seed : int or numpy.random.Generator, optional
             The same seed gives the same result.
+        inputs : array_like, shape (time[, input]), optional
+            The inputs during these frames, if the fit had any. By default the last ones hold.
 
         Returns
         -------
@@ -119,9 +125,9 @@ class Fit(FitRecord):
         >>> fit.synthesize(100, loop=True, freeze=[0], random_seed=0).shape
         (100, 24, 24)
         """
-        return synthesis.synthesize(self, n_frames, noise, random_seed, loop, speed, freeze)
+        return synthesis.synthesize(self, n_frames, noise, random_seed, loop, speed, freeze, inputs)
 
-    def forecast(self, n_frames: int, *, prob: float = 0.9) -> xr.Dataset:
+    def forecast(self, n_frames: int, *, prob: float = 0.9, inputs: Any = None) -> xr.Dataset:
         """Predict the next frames, with an interval for each value.
 
         Dynamics that would explode are stabilised first.
@@ -132,6 +138,8 @@ class Fit(FitRecord):
             How many frames to predict.
         prob : float, default 0.9
             The share of the values that the interval should hold, between 0 and 1.
+        inputs : array_like, shape (time[, input]), optional
+            The inputs during these frames, if the fit had any. By default the last ones hold.
 
         Returns
         -------
@@ -149,7 +157,7 @@ class Fit(FitRecord):
         >>> fit.forecast(10, prob=0.9)["upper"].shape
         (10, 24, 24)
         """
-        return forecasts.predictions(self, whole_number(n_frames, "n_frames"), prob)
+        return forecasts.predictions(self, whole_number(n_frames, "n_frames"), prob, inputs)
 
     def reconstruct(self, *, prob: float = 0.9) -> xr.Dataset:
         """Fill in the missing values of the fitted video, with an interval for each.
@@ -178,7 +186,7 @@ class Fit(FitRecord):
         """
         return forecasts.predictions(self, 0, prob)
 
-    def score(self, next_frames: Any) -> xr.DataArray:
+    def score(self, next_frames: Any, *, inputs: Any = None) -> xr.DataArray:
         """Measure how well the fit predicts the frames that follow it.
 
         The labels are fixed, and the uncertainty of each pixel's own parameters is counted
@@ -188,6 +196,8 @@ class Fit(FitRecord):
         ----------
         next_frames : array_like, shape (time, row, col[, channel])
             The frames right after the fitted ones. NaN is missing.
+        inputs : array_like, shape (time[, input]), optional
+            The inputs during these frames, if the fit had any. By default the last ones hold.
 
         Returns
         -------
@@ -207,7 +217,7 @@ class Fit(FitRecord):
         >>> score.attrs["nats_per_value"] > score.attrs["baseline_nats_per_value"]
         True
         """
-        return scores.score(self, next_frames)
+        return scores.score(self, next_frames, inputs)
 
     def monitor(
         self,
@@ -330,7 +340,8 @@ class Fit(FitRecord):
         Returns
         -------
         pymc.Model
-            Its observed variable is `video`, with bars and blank frames as missing values.
+            Its observed variable is `video`, with bars and blank frames as missing values, and
+            without its response to any inputs.
 
         Examples
         --------
@@ -338,7 +349,7 @@ class Fit(FitRecord):
         ...     idata = pm.sample(20, tune=20, chains=1, initvals={"labels": fit.labels})
         """
         model = models.named(self.model)
-        inputs = fitted_video(self), self.params, self.label_prior, self.labels < 0
+        inputs = texture_video(self), self.params, self.label_prior, self.labels < 0
         return build(model, declaration(model), *inputs)
 
     def sample(
@@ -384,8 +395,9 @@ class Fit(FitRecord):
         -------
         xarray.DataTree
             The draws, for ArviZ and `diagnostics`. The posterior's variables are each layer's
-            `peak_frequency`, `correlation_time`, `drift`, `area` and `noise_var`. `labels` and the
-            other arrays are its coordinates, or with `keep` its variables too.
+            `peak_frequency`, `correlation_time`, `drift`, `area`, `noise_var` and, with inputs,
+            `response`. `labels` and the other arrays are its coordinates, or with `keep` its
+            variables too.
 
         Raises
         ------
@@ -423,6 +435,8 @@ class Fit(FitRecord):
             Priors in place of the weak default ones, by the name of a field of `Params`. Each is
             called as `prior(name, dims=dims)`. PyMC's own distributions are drawn by NUTS.
             "frequency" is that of each layer's steady rhythm, in Hz if the frame rate is known.
+            With "damping", in 1/s, the rhythm is a damped oscillation. "coupling" is the mean
+            coupling of neighbouring labels, in nats.
         fixed : iterable of str, optional
             Fields of `Params` that keep their fitted values.
 

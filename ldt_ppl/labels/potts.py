@@ -13,7 +13,6 @@ import numpy as np
 from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.video.grid import Lattice
 
-PRIOR_SWEEPS = 100
 RULED_OUT = -1e15  # a log-likelihood; finite, so that it can be multiplied by 0
 NEGLIGIBLE = -37.0  # exp of this vanishes when added to one
 
@@ -27,27 +26,33 @@ class Field(NamedTuple):
     inside: np.ndarray  # (N,) bool
     sides: np.ndarray  # (N, 2) bool: the site has a neighbour to its right, and below it
     known: np.ndarray  # (N,) int16: a given label, or -1; empty if none is given
+    bias: np.ndarray  # (K, N): log weights that differ between pixels; empty if none do
+    least: np.ndarray  # (K,): the fewest pixels that each layer may have
 
 
 def make_field(
-    weights: np.ndarray, coupling: np.ndarray, lattice: Lattice, known: Any = -1
+    weights: np.ndarray, coupling: np.ndarray, lattice: Lattice, known: Any = -1, least: Any = 0
 ) -> Field:
     """`coupling` broadcasts to the lattice's first directions. Any after them are left out."""
     edges, given = lattice.edges(), np.where(lattice.inside, known, -1).astype(np.int16).ravel()
     beta = (coupling * edges[: len(coupling)]).reshape(len(coupling), -1)
     used = np.flatnonzero(beta.any(axis=1) | (np.arange(len(beta)) < 2))
+    logs, by_pixel = np.log(weights / np.sum(weights, axis=0)), np.ndim(weights) > 1
     return Field(
-        log_weights=np.log(weights / np.sum(weights)),
+        log_weights=np.zeros(len(logs)) if by_pixel else logs,
         coupling=np.array(beta[used].T, dtype=float, order="C"),
         strides=lattice.strides()[used],
         inside=np.array(lattice.inside, dtype=bool).ravel(),
         sides=np.ascontiguousarray(edges[:2].reshape(2, -1).T),
         known=given if (given >= 0).any() else given[:0],
+        bias=np.array(logs.reshape(len(logs), -1), order="C") if by_pixel else np.empty((0, 0)),
+        least=np.full(len(logs), least, np.int64),
     )
 
 
 def obeying(field: Field, table: np.ndarray) -> np.ndarray:
-    """The table, with every label but the known one ruled out wherever one is known."""
+    """The table with the `bias`, and with all labels but the known ones ruled out."""
+    table = table + field.bias if field.bias.size else table
     if not len(field.known):
         return table
     return np.where(
@@ -81,14 +86,23 @@ def _choose(score: np.ndarray, uniform: float) -> int:
 
 
 @kernel()
+def spare_pixels(field: Field, labels: np.ndarray) -> np.ndarray:
+    """(K,): how many pixels each layer may lose."""
+    spare = -field.least
+    for z in labels:
+        spare[z] += z >= 0
+    return spare
+
+
+@kernel()
 def _site_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, uniform: np.ndarray
 ) -> np.ndarray:
     log_weights, coupling, strides, inside = field[:4]
-    z = labels.copy()
+    z, spare = labels.copy(), spare_pixels(field, labels)
     score = np.empty(len(table))
     for i in range(len(z)):
-        if not inside[i]:
+        if not inside[i] or spare[z[i]] <= 0:
             continue
         for j in range(len(score)):
             score[j] = table[j, i] + log_weights[j]
@@ -102,6 +116,9 @@ def _site_sweep(
                         score[z[other]] += coupling[edge, e]
         score[own] += agreeing
         z[i] = _choose(score, uniform[i])
+        if z[i] != own:
+            spare[own] -= 1
+            spare[z[i]] += 1
     return z
 
 
@@ -152,18 +169,8 @@ def cluster_sweep(
     probability in proportion to Πᵢ α[j] exp(table[j, i]) over its pixels.
     """
     waits = rng.standard_exponential(field.coupling.shape)
-    return _cluster_sweep(field, obeying(field, table), labels, waits, rng.random(len(labels)))
-
-
-def draw_prior(field: Field, rng: np.random.Generator) -> np.ndarray:
-    """`PRIOR_SWEEPS` cluster sweeps, from labels that are independent with the prior weights."""
-    k, n = len(field.log_weights), len(field.inside)
-    start = rng.choice(k, size=n, p=np.exp(field.log_weights))
-    start = np.where(field.known < 0, start, field.known) if len(field.known) else start
-    labels, table = np.where(field.inside, start, -1).astype(np.int16), np.zeros((k, n))
-    for _ in range(PRIOR_SWEEPS):
-        labels = cluster_sweep(field, table, labels, rng)
-    return labels
+    new = _cluster_sweep(field, obeying(field, table), labels, waits, rng.random(len(labels)))
+    return labels if (spare_pixels(field, new) < 0).any() else new
 
 
 def mean_field_sweep(field: Field, table: np.ndarray, probs: np.ndarray) -> np.ndarray:
@@ -208,6 +215,7 @@ def neighbor_pull(field: Field, probs: np.ndarray) -> np.ndarray:
 def expected_log_prior(field: Field, probs: np.ndarray) -> float:
     """The mean of the log prior, up to its constant, over independent labels."""
     agreement = 0.5 * np.vdot(probs, neighbor_pull(field, probs))
+    agreement += np.vdot(field.bias, probs) if field.bias.size else 0.0
     return float(field.log_weights @ probs.sum(axis=1) + agreement - field.coupling.sum())
 
 
@@ -216,7 +224,7 @@ def describe(
     field: Field, table: np.ndarray, labels: np.ndarray
 ) -> tuple[float, float, int, np.ndarray]:
     """Log-likelihood, log prior, border length (in pixel sides) and layer sizes of `labels`."""
-    log_weights, coupling, strides, _, sides, _ = field
+    log_weights, coupling, strides, _, sides = field[:5]
     sizes = np.zeros(len(table), np.int64)
     likelihood, prior, border = 0.0, 0.0, 0
     for i in range(len(labels)):
@@ -225,6 +233,7 @@ def describe(
             continue
         sizes[z] += 1
         likelihood += table[z, i]
+        prior += field.bias[z, i] if len(field.bias) else 0.0
         for e in range(len(strides)):
             other = i + strides[e]
             if other < len(labels) and labels[other] != z and labels[other] >= 0:

@@ -25,8 +25,8 @@ class LabelPrior:
         directions are right and down, then, for 8 neighbours, down-right and down-left. For
         labels that move it is (direction, time, row, col), with one more direction at the end:
         the next frame.
-    weights : array_like, shape (layer,), optional
-        The prior weight α of each layer, above 0. By default they are equal.
+    weights : array_like, shape (layer[, row, col]), optional
+        The prior weight α of each layer, above 0, or each pixel's own. By default they are equal.
     neighbors : {4, 8}, default 4
         The number of neighbours of a pixel.
     known : array_like of int, shape (row, col), optional
@@ -63,9 +63,9 @@ class LabelPrior:
         if self.known is not None:
             object.__setattr__(self, "known", label_image(self.known, "known"))
         if self.weights is not None:
-            weights = finite_array(self.weights, "weights")
-            if weights.ndim != 1 or not weights.size or (weights <= 0).any():
-                raise InputError("weights must be one number above 0 for each layer.")
+            weights = finite_array(self.weights, "weights", ("layer", "row", "col"))
+            if weights.ndim not in (1, 3) or not weights.size or (weights <= 0).any():
+                raise InputError("weights must be above 0, and (layer,) or (layer, row, col).")
             object.__setattr__(self, "weights", weights)
 
     @classmethod
@@ -140,7 +140,9 @@ class LabelPrior:
         coupling = f"{np.mean(self.coupling):.3g}"
         if np.ndim(self.coupling):
             coupling = f"<per edge, mean {coupling}>"
-        weights = None if self.weights is None else [float(f"{w:.3g}") for w in self.weights]
+        weights: Any = "<per pixel>" if np.ndim(self.weights) else None
+        if np.ndim(self.weights) == 1:
+            weights = [float(f"{w:.3g}") for w in self.weights]
         known = "" if self.known is None else f", known=<{np.sum(self.known >= 0)} pixels>"
         return (
             f"LabelPrior(coupling={coupling}, weights={weights}, neighbors={self.neighbors}{known})"
@@ -150,13 +152,18 @@ class LabelPrior:
 def prior_arrays(
     prior: LabelPrior, n_layers: int, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights (K,) and a coupling that broadcasts to (direction, *shape), for one video."""
+    """Weights (K[, row, col]) and a coupling that broadcasts to (direction, *shape)."""
     if not isinstance(prior, LabelPrior):
         raise InputError(f"The label prior is a {type(prior).__name__}. Pass a LabelPrior.")
     weights = np.ones(n_layers) if prior.weights is None else prior.weights
     if len(weights) != n_layers:
         raise InputError(
             f"The label prior has {len(weights)} weights for {n_layers} layers. Give one per layer."
+        )
+    if weights.shape[1:] not in ((), shape):
+        raise InputError(
+            f"The label prior's weights are for labels of shape {weights.shape[1:]}, not {shape}."
+            " Give one weight for each layer."
         )
     if prior.known is not None:
         check_known(prior.known, n_layers, shape[-2:])

@@ -11,7 +11,7 @@ leaves alone. So skipping the windows that no border crosses keeps the move exac
 
 import numpy as np
 
-from ldt_ppl.labels.potts import Field, obeying
+from ldt_ppl.labels.potts import Field, obeying, spare_pixels
 from ldt_ppl.runtime.compiling import kernel
 
 WIDTH = 6  # the cost doubles with each site
@@ -61,8 +61,9 @@ def _draw_window(
     pair: tuple[int, int],
     noise: np.ndarray,
     place: np.ndarray,
+    spare: np.ndarray,
 ) -> None:
-    """In place. `place` is -1 for every site, before and after."""
+    """In place, unless a layer can't `spare` what it would lose. `place` is -1 before and after."""
     (a, b), coupling, strides = pair, field.coupling, field.strides
     gains = np.full(len(sites) + WIDTH + 1, NEVER)
     bonds = np.zeros((len(gains), WIDTH + 1))
@@ -78,8 +79,14 @@ def _draw_window(
                     elif place[other] < at:
                         bonds[at, at - place[other] - 1] += coupling[edge, e]
     bits = _draw_chain(gains, bonds, noise)
+    moved = 0  # from a to b
     for at, i in enumerate(sites):
-        z[i], place[i] = b if bits[at] else a, -1
+        moved += int(bits[at]) - int(z[i] == b)
+        place[i] = -1
+    if -max(spare[b], 0) <= moved <= max(spare[a], 0):
+        spare[a], spare[b] = spare[a] - moved, spare[b] + moved
+        for at, i in enumerate(sites):
+            z[i] = b if bits[at] else a
 
 
 @kernel()
@@ -92,7 +99,7 @@ def _sweep(
     rng: np.random.Generator,
 ) -> None:
     """In place. `grid` holds the sites' indices, and the windows are tall in it."""
-    rows, cols = grid.shape
+    (rows, cols), spare = grid.shape, spare_pixels(field, z)
     place, sites = np.full(len(z), -1), np.empty(WIDTH * length, np.int64)
     keys, noise = np.empty(len(table)), np.empty(len(sites) + WIDTH + 1)
     first_row, first_col = -int(rng.random() * length), -int(rng.random() * WIDTH)
@@ -119,7 +126,7 @@ def _sweep(
             for at in range(count + WIDTH + 1):
                 uniform = rng.random()
                 noise[at] = np.log(uniform / (1 - uniform))
-            _draw_window(field, table, z, sites[:count], (a, b), noise, place)
+            _draw_window(field, table, z, sites[:count], (a, b), noise, place, spare)
 
 
 def window_sweep(

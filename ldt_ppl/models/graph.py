@@ -40,11 +40,16 @@ class Inputs:
     """Declares a graph's inputs in the enclosing model, without copying the arrays.
 
     `footage` holds `frames`, `seen`, `mask`, `pixel_mean` and, for joined clips, `clip`. With
-    `parameter`, the parameters are variables of that kind.
+    `parameter`, the parameters are variables of that kind. `renamed` frees some names.
     """
 
     def __init__(
-        self, footage: dict, theta: Theta, prior: LabelPrior, parameter: Parameter | None = None
+        self,
+        footage: dict,
+        theta: Theta,
+        prior: LabelPrior,
+        parameter: Parameter | None = None,
+        renamed: dict[str, str] | None = None,
     ) -> None:
         self.prior, self.dof, shape = prior, theta.dof, footage["frames"].shape
         self.video_dims = video = VIDEO_DIMS[: len(shape)]
@@ -52,7 +57,7 @@ class Inputs:
         weights, _ = prior_arrays(prior, len(theta.noise_var), footage["mask"].shape)
         estimated = {name: x for name, x in theta.arrays(shape[1:]).items() if x.size}
         dims = {"clip": ("time",), "frames": video, "seen": video, "mask": sites}
-        dims |= {"weights": ("layer",), "known": ("row", "col")}
+        dims |= {"weights": ("layer", "row", "col")[: weights.ndim], "known": ("row", "col")}
         dims["coupling"] = ("direction", *sites) if np.ndim(prior.coupling) else ()
         for name, own in theta.dims.items():
             dims[name] = tuple(dim for dim in own if dim != "channel" or dim in video)
@@ -66,12 +71,17 @@ class Inputs:
                 if dim not in pm.modelcontext(None).dim_lengths:
                     pm.modelcontext(None).add_coord(dim, length=length)
             make = (parameter or self.held) if name in (*estimated, "pixel_mean") else self.constant
-            self.data[name] = make(name, value, dims[name])
+            self.data[name] = make((renamed or {}).get(name, name), value, dims[name])
         refuse_drawn(self.data["mask"])
         self.clip = self.data.get("clip")
         self.dynamics = [self.data.get(name) for name in DYNAMICS]
-        self.lines = {name: self.data[name] for name in OF_LINES if name in self.data}
+        self.design = {name: self.data[name] for name in OF_LINES if name in self.data}
         self.n_loadings = theta.dynamics.transition.shape[-1] + theta.n_waves
+        self.flat = 0
+
+    def add_covariates(self, covariates: np.ndarray) -> None:
+        self.flat, self.n_loadings = covariates.shape[1], self.n_loadings + covariates.shape[1]
+        self.design["covariates"] = self.constant("covariates", covariates)
 
     @staticmethod
     def constant(name: str, value: Any, dims: tuple[str, ...] = ()) -> Tensor:
@@ -88,17 +98,18 @@ class Inputs:
     def labels(self) -> Tensor:
         weights, coupling, mask = (self.data[name] for name in ("weights", "coupling", "mask"))
         more = {"neighbors": self.prior.neighbors, "known": self.data.get("known")}
+        more |= {name: self.data[name] for name in ("least", "strength") if name in self.data}
         return Potts("labels", weights, coupling, mask=mask, dims=self.site_dims, **more)
 
     def paths(self) -> Tensor:
         return StatePaths("states", *self.dynamics, clip=self.clip, dims=("layer", "time", "state"))
 
     def loadings(self, scales: Tensor) -> Tensor:
-        """Their last dim is `state` or, where the lines' waves follow the states, `loading`."""
-        if self.lines:
+        """Their last dim is `state` or, where waves or covariates follow the states, `loading`."""
+        if self.design:
             pm.modelcontext(None).add_coord("loading", length=self.n_loadings)
-        dims = (*self.video_dims[1:], "loading" if self.lines else "state")
-        return PixelLoadings("loadings", scales, dims=dims)
+        dims = (*self.video_dims[1:], "loading" if self.design else "state")
+        return PixelLoadings("loadings", scales, flat=self.flat, dims=dims)
 
     def observe(self, distribution: Any, *parents: Tensor, **more: Tensor) -> None:
         more |= {name: self.data[name] for name in ("noise_var", "pixel_mean", "seen")}
@@ -121,6 +132,7 @@ def build(
     prior: LabelPrior | None,
     mask: Any,
     parameter: Parameter | None = None,
+    renamed: dict[str, str] | None = None,
 ) -> pm.Model:
     """The graph of a caller's video and parameters, once they are checked."""
     array = video_array(video)
@@ -135,7 +147,7 @@ def build(
     footage |= _clip(clip_edges(video))
     with in_float64(), pm.Model(model=None) as graph:
         prior = LabelPrior() if prior is None else prior
-        declare(Inputs(footage, model.theta.of(vars(params)), prior, parameter))
+        declare(Inputs(footage, model.theta.of(vars(params)), prior, parameter, renamed))
     return graph
 
 

@@ -1,6 +1,7 @@
 """Moves that leave every fitted value alone, along ridges that no single conditional can follow.
 
     level    x → x + δ       mean → mean - c·δ
+    shift    x → x + gδ      b → b - δc, for the loadings b on known signals g
     basis    x → Rx          c → R⁻ᵀc                A → RAR⁻¹     Q → RQRᵀ, and so μ and S
     scale    s → αs          r → r/α                 c → √α c      the basis R = I/√α
 
@@ -31,13 +32,22 @@ T_DOF = 8.0
 
 def draw_levels(dynamics: Dynamics, x: np.ndarray, edges: np.ndarray, rng: Rng) -> np.ndarray:
     """δ for each of the paths `x`, (P, T, n), when the means have a flat prior."""
-    (starts, later), p = first_and_later(edges, x.shape[1]), dynamics.precisions
-    leak = np.eye(x.shape[-1]) - dynamics.transition
-    errors = x[:, later].sum(axis=1) - np.matvec(dynamics.transition, x[:, later - 1].sum(axis=1))
-    first = x[:, starts].sum(axis=1) - len(starts) * dynamics.initial_mean
-    precision = len(starts) * p.initial + len(later) * leak.mT @ p.state @ leak
-    shift = np.matvec(p.initial, first) + np.matvec(leak.mT @ p.state, errors)
-    return gaussian(precision, -shift, rng)
+    return draw_shifts(dynamics, x, np.ones((x.shape[1], 1)), edges, rng)[:, 0]
+
+
+def draw_shifts(
+    dynamics: Dynamics, x: np.ndarray, g: np.ndarray, edges: np.ndarray, rng: Rng
+) -> np.ndarray:
+    """(P, m, n): δ for x → x + gδ, when loadings on the (T, m) signals `g` have a flat prior."""
+    (starts, later), p, a = first_and_later(edges, len(g)), dynamics.precisions, dynamics.transition
+    first, now, before, pulled = g[starts], g[later], g[later - 1], p.state @ a
+    errors = x[:, later] - x[:, later - 1] @ a.mT
+    shift = first.T @ (x[:, starts] - dynamics.initial_mean[:, None]) @ p.initial
+    shift += now.T @ errors @ p.state - before.T @ errors @ pulled
+    signals = [first.T @ first, now.T @ now, -now.T @ before, -before.T @ now, before.T @ before]
+    forms = [p.initial, p.state, pulled, pulled.mT, a.mT @ pulled]
+    precision = np.einsum("sfg,spab->pfagb", signals, forms).reshape(len(x), shift[0].size, -1)
+    return gaussian(precision, -shift.reshape(len(x), -1), rng).reshape(shift.shape)
 
 
 class Proposal(NamedTuple):

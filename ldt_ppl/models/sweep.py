@@ -38,6 +38,7 @@ class Sweep(ABC):
     priors: conjugate.Priors = field(default_factory=dict)
     memo: Memo = field(default_factory=Memo)  # belongs to one chain, and only saves work
     tuning: int = 0  # sweeps that are left, this one included, in which moves may adapt
+    state_factor: Callable[[np.ndarray], float] | None = None  # the log of any further likelihood
     parameters: ClassVar[tuple[str, ...]] = (*DYNAMICS, "noise_var", "pixel_mean")  # it can draw
 
     def run(self, relabel: Relabel | None = None) -> None:
@@ -78,6 +79,11 @@ class Sweep(ABC):
     @property
     def n_layers(self) -> int:
         return len(self.theta.noise_var)
+
+    @property
+    def turns_states(self) -> bool:
+        """Whether the ridge moves may change the states. A further likelihood would see that."""
+        return "states" in self.free and self.state_factor is None
 
     def centred(self) -> Series:
         """The series about their present means."""

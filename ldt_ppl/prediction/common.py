@@ -1,5 +1,7 @@
 """From a fit to its predictor, and from the predictor's series back to the source's frames."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from scipy import ndimage
@@ -7,9 +9,11 @@ from scipy import ndimage
 from ldt_ppl import models
 from ldt_ppl.camera.corrections import HOT, applied_to_fit
 from ldt_ppl.camera.statistics import average
+from ldt_ppl.errors import InputError
 from ldt_ppl.models.predict import PointEstimate, Predictor
-from ldt_ppl.record import FitRecord, fitted_footage
+from ldt_ppl.record import FitRecord, fitted_footage, response_of
 from ldt_ppl.statespace.dynamics import Paths
+from ldt_ppl.video.inputs import Response
 from ldt_ppl.video.series import Series
 
 
@@ -24,6 +28,17 @@ def estimates_of(result: FitRecord) -> tuple[PointEstimate, Series]:
 
 def predictor_of(result: FitRecord) -> Predictor:
     return models.named(result.model).predictor(*estimates_of(result))
+
+
+def response_ahead(
+    result: FitRecord, ahead: int, inputs: Any
+) -> tuple[Response, np.ndarray] | None:
+    """The fit's response, with its stages in the frames `ahead` or, with 0, in the fitted ones."""
+    if response := response_of(result):
+        return response, response.stages(ahead, inputs)
+    if inputs is not None:
+        raise InputError("This fit had no inputs. Pass them to fit too, or leave them out here.")
+    return None
 
 
 def unknown_level(result: FitRecord, series: Series) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Future and denoised frames of a fit, with their uncertainty."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -7,7 +9,7 @@ from ldt_ppl import models
 from ldt_ppl.camera.corrections import applied_to_fit, restored
 from ldt_ppl.checks import positive_number
 from ldt_ppl.models.backtest import least_shares, own_variance
-from ldt_ppl.prediction.common import as_video, predictor_of, unknown_level
+from ldt_ppl.prediction.common import as_video, predictor_of, response_ahead, unknown_level
 from ldt_ppl.record import FitRecord, fitted_video, typical_frame
 from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memory import require_memory
@@ -22,13 +24,14 @@ def _camera_variance(result: FitRecord) -> np.ndarray:
 
 
 @holding_interrupts()
-def predictions(result: FitRecord, ahead: int, prob: float) -> xr.Dataset:
+def predictions(result: FitRecord, ahead: int, prob: float, inputs: Any = None) -> xr.Dataset:
     """The next frames or, with `ahead` = 0, the fitted ones. NaN where a pixel is left out."""
     prob = positive_number(prob, "prob", below=1)
     source, centre = result.video.values, result.params.pixel_mean.values.ravel()
     frames = ahead or len(source)
     size = 8.0 * (centre.size * (5 * frames + len(source)) + 30_000 * frames)
     require_memory(size, f"Predicting {frames} frames", "Use fewer or smaller frames.")
+    driven = response_ahead(result, ahead, inputs)
     predictor, shares = predictor_of(result), np.zeros((result.n_layers, 1))
     if ahead:
         shares = least_shares(models.named(result.model), predictor)[:, :frames]
@@ -41,6 +44,11 @@ def predictions(result: FitRecord, ahead: int, prob: float) -> xr.Dataset:
     for rows, signal, variance in predictor.moments(ahead):
         variance = np.maximum(variance, shares[layers[rows]] * own[rows]) + level[rows, None]
         mean[:, rows], sd[:, rows] = signal.T + centre[rows], np.sqrt(variance.T)
+    if driven:
+        response, stages = driven
+        mean += response.signal(stages).reshape(frames, -1)
+        if ahead:
+            sd = np.sqrt(sd**2 + response.variance(stages, predictor.series))
     mean, sd = (x.reshape(frames, *source.shape[1:]) for x in (mean, sd))
     if result.corrections is not None and not ahead:
         applied = applied_to_fit(result.corrections)

@@ -8,7 +8,7 @@ import xarray as xr
 from ldt_ppl.camera.corrections import corrected, for_new_frames, restored
 from ldt_ppl.errors import InputError, VideoWarning
 from ldt_ppl.models.state import FLOOR
-from ldt_ppl.prediction.common import predictor_of, unknown_level
+from ldt_ppl.prediction.common import predictor_of, response_ahead, unknown_level
 from ldt_ppl.record import FitRecord
 from ldt_ppl.runtime.hooks import holding_interrupts, warn
 from ldt_ppl.video.footage import check_values, seen_values, video_array
@@ -25,7 +25,7 @@ def _baseline(result: FitRecord, series: Series, new: Series) -> float:
 
 
 @holding_interrupts()
-def score(result: FitRecord, next_frames: Any) -> xr.DataArray:
+def score(result: FitRecord, next_frames: Any, inputs: Any = None) -> xr.DataArray:
     frames, inside = video_array(next_frames, "next_frames"), result.labels.values >= 0
     if frames.shape[1:] != result.video.shape[1:]:
         raise InputError(
@@ -44,11 +44,16 @@ def score(result: FitRecord, next_frames: Any) -> xr.DataArray:
         raise InputError(
             "Every value of next_frames is missing, masked or blank. Pass frames with data."
         )
-    new = Series.from_video(frames, result.params.pixel_mean.values, seen)
-    predictor = predictor_of(result)
+    new = raw = Series.from_video(frames, result.params.pixel_mean.values, seen)
+    driven, predictor = response_ahead(result, len(frames), inputs), predictor_of(result)
+    past = predictor.series
+    if driven:  # the baseline knows no inputs
+        response, stages = driven
+        new = new.minus(response.signal(stages).reshape(len(frames), -1).T)
+        past = past.minus(-response.signal(response.stages()).reshape(past.n_frames, -1).T)
     jacobian = -new.per_pixel((seen * np.log(gains)).reshape(len(frames), -1)) @ predictor.member.T
     density = predictor.log_predictive(new).T + jacobian
-    baseline = _baseline(result, predictor.series, new) + jacobian.sum()
+    baseline = _baseline(result, past, raw) + jacobian.sum()
     return xr.DataArray(
         density,
         dims=("time", "layer"),

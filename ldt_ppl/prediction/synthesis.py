@@ -10,7 +10,7 @@ from scipy.interpolate import make_interp_spline
 from ldt_ppl.checks import Seed, generator, positive_number, whole_number, yes_or_no
 from ldt_ppl.errors import InputError
 from ldt_ppl.models.predict import Values
-from ldt_ppl.prediction.common import as_video, predictor_of
+from ldt_ppl.prediction.common import as_video, predictor_of, response_ahead
 from ldt_ppl.record import FitRecord, typical_frame
 from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memory import require_memory
@@ -44,6 +44,7 @@ def synthesize(
     loop: bool = False,
     speed: float = 1.0,
     freeze: int | Iterable[int] = (),
+    inputs: Any = None,
 ) -> xr.DataArray:
     frames, rng = whole_number(n_frames, "n_frames"), generator(random_seed)
     timing = Timing(frames, positive_number(speed, "speed"), yes_or_no(loop, "loop"))
@@ -56,7 +57,11 @@ def synthesize(
         f"Synthesizing {frames} frames",
         "Ask for fewer" + ", or for a lower speed" * (speed > 1) + ".",
     )
-    low, high = value_range(result)
+    if inputs is not None and not timing.plain:
+        raise InputError(
+            "inputs belong to frames at the clip's own pace. Leave out loop and speed."
+        )
+    driven, (low, high) = response_ahead(result, int(timing.needed), inputs), value_range(result)
     predictor, video = predictor_of(result), np.empty((frames, mean.size), source.dtype)
 
     def stored(values: np.ndarray) -> np.ndarray:
@@ -67,6 +72,9 @@ def synthesize(
     video[:] = still = stored(np.where(np.isfinite(first), first, mean))  # for what was left out
     layers = predictor.series.per_series(predictor.labels)
     drawn = predictor.simulate(int(timing.needed), noise, rng)
+    if driven:
+        weights, stages = driven[0].weights.reshape(mean.size, -1), driven[1]
+        drawn = ((t, rows, values + weights[rows] @ stages[t].T) for t, rows, values in drawn)
     for times, rows, values in timing.applied(drawn, layers):
         video[times, rows] = stored(values.T + mean[rows])
     held = np.isin(layers, frozen)

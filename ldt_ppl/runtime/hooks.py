@@ -65,7 +65,7 @@ def before_compiling(name: str, rewriter: object) -> None:
 
 def allow_object_mode(name: str) -> None:
     """A draw of our variable is one call into the kernels: object mode isn't worth a warning."""
-    message = f"Numba will use object mode to run {name}_rv"
+    message = f"Numba will use object mode to run {name}"
     warnings.filterwarnings("ignore", message, UserWarning, "pytensor")
 
 

@@ -49,7 +49,9 @@ def _trace(graph: pm.Model, names: list[str]) -> _Trace:
 
 def _initvals(graph: pm.Model, point: Point) -> Point:
     """Leave out a start for any variable that has one on its transformed scale too."""
-    moved = {rv.name for rv, x in graph.rvs_to_values.items() if x.name != rv.name and x.name in point}
+    moved = {
+        rv.name for rv, x in graph.rvs_to_values.items() if x.name != rv.name and x.name in point
+    }
     return {name: x for name, x in point.items() if name not in moved}
 
 

@@ -1,4 +1,4 @@
-"""Draw PyMC's own variables that lie above the spectral lines, without the videos' logp.
+"""Draw PyMC's own variables that lie above the lines, the dynamics or the coupling.
 
 NUTS would compile every video's density and evaluate it at each leapfrog. These variables need
 only the factors that they appear in, and each layer's likelihood of its lines.
@@ -17,7 +17,9 @@ from pymc.util import get_random_generator
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 
 from ldt_ppl.distributions.base import Tensor, WholeRV, parameters_of
+from ldt_ppl.distributions.labels import PottsRV
 from ldt_ppl.distributions.pixels import PixelScalesRV
+from ldt_ppl.distributions.states import StatePathsRV
 from ldt_ppl.distributions.video import VideoRV
 from ldt_ppl.errors import InputError
 from ldt_ppl.models.hierarchical.sweep import HierarchicalSweep
@@ -39,7 +41,8 @@ def step_methods(model: pm.Model | None = None) -> list[BlockedStep]:
 
     Each video gets one `Conjugate` sweep. PyMC's own variables that lie above a `line_frequency`
     or a `line_amplitude`, such as a hierarchy over recordings, are drawn by slice sampling, which
-    compiles no video's logp. `pm.sample` gives all other variables to NUTS.
+    compiles no video's logp. So are scalars and vectors above a `transition` or the labels'
+    coupling. `pm.sample` gives all other variables to NUTS.
 
     Parameters
     ----------
@@ -64,7 +67,7 @@ def step_methods(model: pm.Model | None = None) -> list[BlockedStep]:
     for video in _videos(model.observed_RVs):
         if own := [rv for rv in ours if rv in taken_by(model, video)]:
             steps.append(Conjugate(own, model=model))
-    above = _above_lines(model)
+    above = _sliced(model)
     return [*steps, LineSlice(above, model=model)] if above else [*steps]
 
 
@@ -85,10 +88,15 @@ def _children(model: pm.Model, rv: Tensor) -> list[Tensor]:
     return found + [x for x in model.potentials if _reaches(model, rv, [x])]
 
 
-def _above_lines(model: pm.Model) -> list[Tensor]:
-    """PyMC's continuous variables that reach the videos, and do so only through their lines."""
+def _sliced(model: pm.Model) -> list[Tensor]:
+    """PyMC's continuous variables that reach the videos, and do so directly only through lines."""
     inputs = [item for x in _videos(model.observed_RVs) for item in parameters_of(x).items()]
     above = set(ancestors([x for name, x in inputs if name in OF_LINES]))
+    ours = [
+        parameters_of(x) for x in model.free_RVs if isinstance(x.owner.op, StatePathsRV | PottsRV)
+    ]
+    far = ancestors([x.get("transition", x.get("strength")) for x in ours])
+    above |= {x for x in far if x in model.free_RVs and x.ndim <= 1}
     others = [x for name, x in inputs if name not in OF_LINES]
     return [
         rv

@@ -13,23 +13,21 @@ from ldt_ppl.distributions import priors as conjugate
 from ldt_ppl.distributions.base import Tensor, parameters_of
 from ldt_ppl.errors import InputError
 from ldt_ppl.models.graph import Inputs, build, declaration
-from ldt_ppl.params import OF_LINES
-from ldt_ppl.record import FitRecord, fitted_video
-from ldt_ppl.sampling.frequency import FrequencyPrior
+from ldt_ppl.models.state import Point
+from ldt_ppl.params import DYNAMICS, OF_LINES
+from ldt_ppl.record import FitRecord, response_of, texture_video
+from ldt_ppl.sampling.frequency import declared, median, rhythm_prior, supported
+from ldt_ppl.sampling.response import covariates, declare_response
 from ldt_ppl.sampling.start import Start
-from ldt_ppl.video.grid import NEAR, STENCIL
+from ldt_ppl.video.grid import NEAR, STENCIL, Lattice
 
 type Priors = Mapping[str, Callable[..., Tensor]]  # each is called as prior(name, dims=dims)
 
-NO_PRIOR = {
-    "coupling": "The Potts prior's normaliser is intractable, so the coupling can't have a prior. "
-    "Pass fit a label_prior; LabelPrior.from_labels estimates one.",
-    "damping": "The damping is no parameter of this model. Give 'transition' a prior that builds "
-    "it from a damping and a frequency.",
-}
+OF_RHYTHM = ("frequency", "damping")
+LEAST_SHARE = 0.25  # of a layer's fitted area, or of an equal share if that is less
 QUIET = 0.01  # of the noise variance: the scale of Q's prior, far below any state that matters
-# The prior of the local terms. At this scale they are stable, and its heavy tail lets the data raise
-# it tenfold. The far ones are smaller in fits, and a small frame hardly shows them.
+# The prior of the local terms. At this scale they are stable, and its heavy tail lets the data
+# raise it tenfold. The far ones are smaller in fits, and a small frame hardly shows them.
 TERMS_DOF, NEAR_TERMS, FAR_TERMS = 8.0, 0.03, 0.006
 
 
@@ -68,12 +66,12 @@ def graph_and_start(
     fit: FitRecord, priors: Priors | None, fixed: Iterable[str]
 ) -> tuple[pm.Model, Start]:
     priors, fixed = _checked(fit, priors, fixed)
-    rhythm = FrequencyPrior(fit, priors["frequency"]) if "frequency" in priors else None
-    start = Start.of(rhythm.fit if rhythm else fit, fixed)
-    chosen = {**weak_priors(start), **priors}
-    if rhythm:
-        chosen["line_frequency"] = rhythm.frequency
-        chosen |= {"line_amplitude": rhythm.amplitude} if len(rhythm.new) else {}
+    rhythm = rhythm_prior(fit, *map(priors.get, OF_RHYTHM))
+    response = response_of(fit)
+    columns = covariates(fit, response) if response else np.empty((0, 0))
+    start = Start.of(rhythm.fit if rhythm else fit, fixed, columns.shape[1])
+    chosen = {**weak_priors(start), **priors, **(rhythm.priors() if rhythm else {})}
+    extra: Point = {}
 
     def parameter(name: str, value: np.ndarray, dims: tuple[str, ...]) -> Tensor:
         if name in chosen and name not in fixed:
@@ -82,12 +80,36 @@ def graph_and_start(
         return Inputs.held(name, 0 * value if about_zero else value, dims)
 
     def declare(given: Inputs) -> None:
+        if "coupling" in priors:
+            mean = _mean_coupling(fit)
+            drawn = declared(priors["coupling"], "coupling", ())
+            extra["coupling"] = supported(drawn, np.array(mean), median(drawn))
+            given.data["strength"] = drawn / mean
+        elif fit.label_prior.known is None:
+            sizes = np.bincount(fit.labels.values[fit.labels >= 0], minlength=fit.n_layers)
+            least = (LEAST_SHARE * np.minimum(sizes, sizes.mean())).astype(np.int64)
+            given.data["least"] = given.constant("least", least, ("layer",))
+        if response:
+            given.add_covariates(columns)
         declaration(start.model)(given)
         _describe_pixels(pm.modelcontext(None))
+        if response:
+            declare_response(pm.modelcontext(None), fit, response)
 
-    inputs = fitted_video(fit), start.params, fit.label_prior, fit.labels < 0
-    graph = build(start.model, declare, *inputs, parameter)
-    return graph, replace(start, point=start.point | rhythm.start) if rhythm else start
+    inputs = texture_video(fit), start.params, fit.label_prior, fit.labels < 0
+    renamed = {"coupling": "edge_coupling"} if "coupling" in priors else {}
+    graph = build(start.model, declare, *inputs, parameter, renamed)
+    return graph, replace(start, point=start.point | extra | (rhythm.start if rhythm else {}))
+
+
+def _mean_coupling(fit: FitRecord) -> float:
+    coupling, edges = fit.label_prior.coupling, Lattice(fit.labels.values >= 0).edges()
+    used = coupling[edges[: len(coupling)]] if np.ndim(coupling) else coupling
+    if not np.any(used):
+        raise InputError(
+            "The fit's coupling is 0, so a prior can't scale it. Fit with one above 0."
+        )
+    return float(np.mean(used))
 
 
 def _checked(
@@ -101,15 +123,14 @@ def _checked(
             "{'noise_var': functools.partial(pm.HalfNormal, sigma=10)}."
         )
     for name in priors:
-        if name in NO_PRIOR:
-            raise InputError(NO_PRIOR[name])
-        one_of(name, "A name in priors", [*names, "frequency"])
+        one_of(name, "A name in priors", [*names, *OF_RHYTHM, "coupling"])
     listed = [fixed] if isinstance(fixed, str) else fixed
     held = {one_of(name, "A name in fixed", names) for name in listed}
     if both := sorted(held & priors.keys()):
         raise InputError(f"{both[0]} has a prior, and is fixed as well. Choose one.")
-    if "frequency" in priors and (both := sorted({*OF_LINES} & {*priors, *held})):
-        raise InputError(f"A prior on the frequency sets {both[0]}. Name only one of the two.")
+    for name, sets in (("frequency", OF_LINES), ("damping", (*OF_LINES, *DYNAMICS))):
+        if name in priors and (both := sorted({*sets} & {*priors, *held})):
+            raise InputError(f"A prior on the {name} sets {both[0]}. Name only one of the two.")
     return priors, held
 
 

@@ -14,7 +14,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 
 from ldt_ppl.distributions.base import Tensor
-from ldt_ppl.distributions.labels import field_of
+from ldt_ppl.distributions.labels import PottsRV, field_of
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels import potts
 from ldt_ppl.models.local.gaps import Holes
@@ -73,13 +73,12 @@ class LabelReader:
         return np.array(self.inputs["labels"](point), np.int16, order="C")
 
     def field(self, point: Point) -> potts.Field:
-        sources = ["weights", "coupling", "mask", "known", *self.inputs.keys() & {"frames"}]
-        return self._derived(
-            "field",
-            point,
-            sources,
-            lambda *x: field_of(x[0], x[1], x[2], x[3], self.labels(point).shape),
-        )
+        sources = [*PottsRV.parameters, *self.inputs.keys() & {"frames"}]
+
+        def make(*inputs: Any) -> potts.Field:
+            return field_of(*inputs[: len(PottsRV.parameters)], self.labels(point).shape)  # type: ignore[call-arg]
+
+        return self._derived("field", point, sources, make)
 
     def sweep(
         self,
@@ -134,6 +133,7 @@ class Reader(LabelReader):
 
     def latents(self, point: Point) -> Point:
         roles = self.model.latents.keys() - {"labels"}
+        roles |= self.inputs.keys() & {"covariates"}
         others = {role: np.require(self.inputs[role](point), float, ["C", "W"]) for role in roles}
         return others | {"labels": self.labels(point)}
 
@@ -151,6 +151,8 @@ class Reader(LabelReader):
             latents["offsets"] = (point[self.free["pixel_mean"]] - flat.center).ravel()
         theta = self.theta(point)
         sweep = self.model.sweep(series, theta, latents, rng, roles, priors, memo, tuning)
+        if factor := self.inputs.get("state_factor"):
+            sweep.state_factor = lambda x: float(factor(point | {self.free["states"]: x}))
         sweep.run(relabel)
         arrays = sweep.theta.arrays(series.frame_shape) if priors else {}
         if flat:
@@ -199,9 +201,15 @@ class Reader(LabelReader):
         n = values["loadings"].shape[-1] if "loadings" in values else 0
         lines = values["line_frequency"].shape[1] if "line_frequency" in values else 0
         sizes = dict(zip(VIDEO_DIMS, video, strict=False), layer=k, line=lines, loading=n)
-        sizes["state"] = sizes["state_bis"] = n = n - 2 * lines
+        covariates, flat = values.get("covariates", np.empty((0, 0))), int(values.get("flat", 0))
+        if covariates.shape != ((video[0], flat) if flat else (0, 0)):
+            raise InputError(
+                f"covariates has shape {covariates.shape}, but the video has {video[0]} frames and "
+                f"its PixelLoadings have flat={flat}. Make them agree."
+            )
+        sizes["state"] = sizes["state_bis"] = n = n - 2 * lines - flat
         all_dims = self.model.theta.dims | self.model.latents | {"seen": VIDEO_DIMS}
-        all_dims["weights"] = ("layer",)
+        all_dims["weights"] = ("layer", "row", "col")[: np.ndim(values.get("weights"))]
         sizes |= {"channel_bis": sizes.get("channel", 1), "age": OPENING}
         near = np.shape(values.get("local_terms", ()))[-1:] == (len(NEAR),)
         sizes["offset"] = len(NEAR if near else STENCIL)

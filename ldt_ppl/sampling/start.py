@@ -33,10 +33,10 @@ class Start:
     frames: int
 
     @classmethod
-    def of(cls, fit: FitRecord, fixed: Collection[str]) -> Self:
+    def of(cls, fit: FitRecord, fixed: Collection[str], covariates: int = 0) -> Self:
         model, params, labels = models.named(fit.model), fit.params, fit.labels.values
         series, theta = Series.of(fitted_footage(fit)), model.theta.of(vars(params))
-        k, n = params.n_layers, params.state_dim
+        k = params.n_layers
         paths = Paths.none(k, series.n_frames) if fit.states is None else Paths(fit.states.values)
         pixels = model.fitted(series, theta, labels.ravel(), paths)
         member = series.per_series(potts.one_hot(labels, k) / pixels.scales)
@@ -44,8 +44,9 @@ class Start:
         if "gaps" in model.latents:
             point["gaps"] = Holes.of(series).bridged(series)
         if not theta.loadings.size:
-            loadings = np.pad(pixels.loadings, [(0, 0), (0, theta.n_waves)])  # drawn first
-            point["loadings"] = loadings.reshape(*series.frame_shape, n + theta.n_waves)
+            # Those on the lines and the covariates are found in the first sweep.
+            loadings = np.pad(pixels.loadings, [(0, 0), (0, theta.n_waves + covariates)])
+            point["loadings"] = loadings.reshape(*series.frame_shape, loadings.shape[1])
         elif not {*fixed} & {*DYNAMICS, "loadings"}:
             spread = mean_outer(member + 1e-6, theta.loadings)
             basis = np.linalg.cholesky(floored(spread, 1e-6 * spread.max() + 1e-100)).mT

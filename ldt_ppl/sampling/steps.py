@@ -171,7 +171,7 @@ class LabelStep(_GibbsStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._held, self._tuning = min(tune // 4, self.settling), tune
+        self._held, self._tuning = min(-(-tune // 4), self.settling), tune
 
     def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
         """New flat labels."""

@@ -1,7 +1,8 @@
 """Find a layered dynamic texture in a PyMC model, and refuse one that the steps would get wrong.
 
-The steps draw from exact conditionals. Those hold only if the labels, states, scales and
-loadings reach the rest of the model through our own distributions and nothing else.
+The steps draw from exact conditionals. Those hold only if the labels, scales and loadings reach the
+rest of the model through our own distributions and nothing else. Whatever else depends on the
+layers' states becomes the input "state_factor", for which their step allows.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape
 
-from ldt_ppl.distributions.base import Tensor, parameters_of
+from ldt_ppl.distributions.base import Tensor, WholeRV, parameters_of
 from ldt_ppl.distributions.labels import PottsRV, is_random, require_constants
 from ldt_ppl.distributions.pixels import GapsRV, PixelLoadingsRV, PixelScalesRV
 from ldt_ppl.distributions.priors import PriorRV, StableTransitionRV
@@ -51,9 +52,13 @@ def lone_labels(model: pm.Model, variables: Sequence[Tensor]) -> dict[str, Tenso
         or labels in ancestors(videos)
     ):
         return None
-    require_constants(*parameters_of(labels).values())
+    _require_normalizer(labels)
     _check_children(model, [labels], {"labels": labels})
     return parameters_of(labels) | {"labels": model.rvs_to_values[labels]}
+
+
+def _require_normalizer(labels: Tensor) -> None:
+    require_constants(*(x for name, x in parameters_of(labels).items() if name != "strength"))
 
 
 def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
@@ -75,7 +80,7 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     ours = _members(model, video)
     free = {role: rv for role, rv in ours.items() if rv in model.free_RVs}
     if "labels" in ours:
-        require_constants(*parameters_of(ours["labels"]).values())
+        _require_normalizer(ours["labels"])
     for rv in ours.values():
         for name, parameter in parameters_of(rv).items():
             other: Tensor = inputs.setdefault(name, parameter)
@@ -89,14 +94,18 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     _check_block(
         model, [role for role in kind.with_labels if 0 not in inputs[role].type.shape], free
     )
-    _check_children(model, [video, *ours.values()], free)
+    shared = "states" in free and isinstance(free["states"].owner.op, StatePathsRV)
+    others = _check_children(model, [video, *ours.values()], free, shared)
     inputs["frames"] = video
     for role, rv in priors.items():
         inputs |= {f"{role}.{name}": x for name, x in parameters_of(rv).items()}
     values = model.replace_rvs_by_values(list(inputs.values()))
     in_point = {role: model.rvs_to_values[rv].name for role, rv in free.items()}
     ops = {role: rv.owner.op for role, rv in priors.items()}
-    return Texture(kind, str(video.name), dict(zip(inputs, values, strict=True)), in_point, ops)
+    inputs = dict(zip(inputs, values, strict=True))
+    if others:
+        inputs["state_factor"] = model.logp(others)
+    return Texture(kind, str(video.name), inputs, in_point, ops)
 
 
 def _members(model: pm.Model, video: Tensor) -> dict[str, Tensor]:
@@ -145,7 +154,11 @@ def _check_block(model: pm.Model, block: list[str], free: dict[str, Tensor]) -> 
             raise UnsupportedModelError(f"{rv.name!r} has a transform. Declare it without one.")
 
 
-def _check_children(model: pm.Model, members: list[Tensor], free: dict[str, Tensor]) -> None:
+def _check_children(
+    model: pm.Model, members: list[Tensor], free: dict[str, Tensor], on_states: bool = False
+) -> list[Tensor]:
+    """Refuse other factors on our variables. With `on_states`, return those on the states alone."""
+    factors = []
     for child in [*model.basic_RVs, *model.potentials]:
         if child in members:
             parents = [v for name, v in parameters_of(child).items() if v is not free.get(name)]
@@ -154,12 +167,16 @@ def _check_children(model: pm.Model, members: list[Tensor], free: dict[str, Tens
         if child in model.observed_RVs:
             parents = [*parents, model.rvs_to_values[child]]
         shapes = [v for v in ancestors(parents) if v.owner and isinstance(v.owner.op, Shape)]
-        for parent in set(ancestors(parents, blockers=[*model.basic_RVs, *shapes])) & set(
-            free.values()
-        ):
+        reached = {*ancestors(parents, blockers=[*model.basic_RVs, *shapes])} & {*free.values()}
+        foreign = not (child.owner and isinstance(child.owner.op, WholeRV))
+        if on_states and foreign and reached == {free["states"]}:
+            factors.append(child)
+            continue
+        for parent in reached:
             kind = "Potential" if child in model.potentials else "variable"
             raise UnsupportedModelError(
                 f"The {kind} {child.name!r} depends on {parent.name!r} in a way that the blocked "
                 "Gibbs steps don't account for, so their draws would be wrong. Remove that "
                 "dependence, or make it a Deterministic if you only want to record it."
             )
+    return factors

@@ -14,8 +14,8 @@ import ldt_ppl as ldt
 from ldt_ppl.distributions.priors import ConjugateStudent
 from ldt_ppl.models import ridges
 from ldt_ppl.models.hierarchical import sweep as shared
-from ldt_ppl.models.local import means as local_means
 from ldt_ppl.models.local import leapfrog, stencil, tails
+from ldt_ppl.models.local import means as local_means
 from ldt_ppl.models.local import sweep as local_sweep
 from ldt_ppl.statespace import conjugate
 
@@ -24,6 +24,7 @@ SWEEPS, BATCHES, LIMIT = 600, 30, 4.5
 IMAGES, PROBS = exact_posterior(ldt.LabelPrior(0.3, [1.0, 1.5]), lambda z: 0.0)
 MIX = np.array([[[1.0, 0.0], [-0.6, 1.0]], [[1.0, 0.0], [0.4, 1.0]]])
 LINED, AMPLITUDE = ("lines", "local"), np.array([[2.0], [1.0]])
+COVARIATE = np.array([[1.0], [-1.0], [0.5], [2.0]])  # of "lines". Its loadings wander as means do
 
 
 def frame_of(model):
@@ -66,7 +67,9 @@ def declare(model):
         c = ldt.ConjugateNormal("loadings", 0, 0.7, shape=(2, *frame, N))
         return ldt.LayeredVideo("video", z, x, c, r, **rest)
     s = ldt.PixelScales("scales", DOF, shape=FRAME)
-    c = ldt.PixelLoadings("loadings", s, shape=(*frame, N + 2 * (model in LINED)))
+    flat = int(model == "lines")
+    c = ldt.PixelLoadings("loadings", s, flat=flat, shape=(*frame, N + 2 * (model in LINED) + flat))
+    rest |= {"covariates": COVARIATE} if flat else {}
     if model in LINED:
         rest["line_frequency"] = ldt.ConjugateNormal("line_frequency", 0.2, 0.1, shape=(2, 1))
         rest["line_amplitude"] = AMPLITUDE
@@ -104,15 +107,22 @@ def draw_prior(model, seed):
         point["scales"] = DOF / rng.chisquare(DOF, FRAME)
         normal = rng.normal(size=(*frame, N + 2 * (model in LINED)))
         point["loadings"] = (np.sqrt(point["scales"]).T * normal.T).T
+    if model == "lines":
+        point["loadings"] = np.pad(point["loadings"], [(0, 0), (0, 0), (0, 1)])
     if model in LINED:
         point["line_frequency"] = rng.normal(0.2, 0.1, (2, 1))
     if model == "local":
-        point["local_terms"] = stats.multivariate_t(np.zeros(80), 0.12**2, 8).rvs(2, rng).reshape(2, 2, 40)
+        point["local_terms"] = (
+            stats.multivariate_t(np.zeros(80), 0.12**2, 8).rvs(2, rng).reshape(2, 2, 40)
+        )
     return point
 
 
 def features(model, point, video):
     """Bounded or logarithmic, since the tails are heavy."""
+    if model == "lines":
+        video = video - COVARIATE[..., None] * point["loadings"][..., -1]
+        point = point | {"loadings": point["loadings"][..., :-1]}
     d = np.where(seen_of(model), video - point["pixel_mean"], 0)
     if "video_gaps" in point:
         np.moveaxis(d, 0, -1)[HOLES] = point["video_gaps"]
@@ -192,7 +202,7 @@ def test_the_sweep_keeps_the_joint_distribution(model):
 
 
 BUGS = {
-    "level": ("ldt", ridges, "draw_levels", lambda right, *args: 1.7 * right(*args)),
+    "shift": ("lines", ridges, "draw_shifts", lambda right, *args: 1.9 * right(*args)),
     "covariances": (
         "fixed loadings",
         conjugate.InverseWishart,
@@ -208,7 +218,7 @@ BUGS = {
     ),
     "terms": ("local", stencil, "gram", lambda right, *args: 9 * right(*args)),
     "means": ("local", local_means, "sweep", lambda right, *x: right(*x[:-1], 3 * x[-1])),
-    "copies": ("local", tails.Approximation, "log_density", lambda right, *x: 0 * right(*x)),
+    "copies": ("local", tails.Approximation, "log_density", lambda right, *x: 6 * right(*x)),
     "leapfrog": (
         "local",
         leapfrog,

@@ -175,7 +175,7 @@ def test_a_prior_finds_a_rhythm_too_faint_for_the_fit():
 
 @pytest.mark.parametrize(
     ("model", "name", "words"),
-    [("ldt", "frequency", "no spectral lines"), ("local", "coupling", "normaliser")],
+    [("ldt", "frequency", "no spectral lines"), ("aldt", "damping", "or modes")],
 )
 def test_a_prior_that_cannot_be_had_is_refused_with_its_cause(model, name, words):
     with pytest.raises(InputError, match=words):

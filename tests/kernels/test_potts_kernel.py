@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from kernel_cases import assert_close, seeded
 from scipy.special import softmax, xlogy
 
-from ldt_ppl.labels import potts
+from ldt_ppl.labels import potts, simulation
 from ldt_ppl.video.grid import Lattice
 
 
@@ -101,7 +101,9 @@ def test_the_frequency_check_notices_a_wrong_coupling():
 
 def test_prior_draws_match_enumeration(grid):
     _, probs = oracles.potts_posterior(grid.weights, grid.coupling, grid.inside)
-    draws = np.array([potts.draw_prior(grid.field, grid.rng) for _ in range(600)])
+    draws = np.array(
+        [simulation.draw_prior(grid.field, (len(grid.field.inside),), grid.rng) for _ in range(600)]
+    )
     assert (draws[:, ~grid.inside.ravel()] == -1).all()
     oracles.assert_frequencies(oracles.labeling_index(draws, grid.inside, grid.k), probs)
 

@@ -215,6 +215,21 @@ def test_geweke_catches_weights_that_ignore_the_errors(monkeypatch):
     assert largest_z_score(400) > 4.5
 
 
+def test_a_pixels_copies_estimate_its_likelihood_without_bias():
+    """Beside a sum over a grid of its scale and its loading."""
+    rng = np.random.default_rng(0)
+    x, y, alive = rng.normal(size=(12, 1)), 3 * rng.standard_t(3, 12), np.ones((4000, 1), bool)
+    s, c = np.geomspace(0.01, 300, 200)[:, None], np.linspace(-12, 12, 300)
+    noise = stats.t.pdf(y - c[:, None] * x.T, 4, scale=np.sqrt(2 * s / 2)[..., None]).prod(axis=2)
+    joint = noise * stats.norm.pdf(c, 0, s**0.5) * stats.invgamma.pdf(s, 2.5, scale=2.5)
+    exact = np.trapezoid(np.trapezoid(joint, c), s[:, 0])
+    layer, errors = tails.Layer(x, 2.0, np.array(4.0), 5.0, 0), np.tile(y, (4000, 1, 1))
+    drawn = (q := layer.approximate(errors, alive)).draw(rng)
+    weights = np.exp(layer.log_joint(errors, alive, *drawn) - q.log_density(*drawn)) / exact
+    oracles.assert_mean(weights, 1)
+    assert weights.std() < 0.5
+
+
 def test_heavy_tails_have_students_density_and_draws():
     case = Case(**KINDS["everything"], dof=(dof := np.array([3.0, 9.0])))
     graph, z, point = case.graph(), case.point["labels"], case.point

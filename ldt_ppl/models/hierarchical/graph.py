@@ -13,7 +13,7 @@ from ldt_ppl.models.base import Model
 from ldt_ppl.models.graph import Inputs, build
 from ldt_ppl.models.hierarchical import model as hierarchical
 from ldt_ppl.models.layered import signal
-from ldt_ppl.params import OF_LINES, Params
+from ldt_ppl.params import Params
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.statespace.rhythms import Lines
 
@@ -25,7 +25,7 @@ class HierarchicalVideoRV(parts.VideoRV):
         "states",
         "loadings",
         "scales",
-        *OF_LINES,
+        *parts.OF_DESIGN,
         "noise_var",
         "pixel_mean",
         "seen",
@@ -35,10 +35,9 @@ class HierarchicalVideoRV(parts.VideoRV):
         return hierarchical.MODEL
 
     def moments(self, rng: np.random.Generator, frames: int, *args: Any) -> tuple[Any, Any]:
-        labels, states, loadings, scales, *lines, noise_var = args
-        return signal(
-            labels, Lines(*lines).after(Paths(states)).mean, loadings
-        ), scales * noise_var[labels]
+        labels, states, loadings, scales, *lines, covariates, noise_var = args
+        design = parts.drawn_design(Paths(states), Lines(*lines), covariates)
+        return signal(labels, design, loadings), scales * noise_var[labels]
 
 
 class HierarchicalVideo(parts.Video):
@@ -63,6 +62,9 @@ class HierarchicalVideo(parts.Video):
     line_frequency, line_amplitude : tensor_like, shape (layer, line), optional
         Steady rhythms, as in `Params`. The pixels have loadings on the states, then on a cosine
         for each line, and then on a sine for each.
+    covariates : tensor_like, shape (time, covariate), optional
+        Known signals, on which the pixels' last loadings lie. Pass their number to
+        `PixelLoadings` as `flat`.
     pixel_mean : tensor_like, shape (row, col[, channel]), default 0
         Each pixel's mean, in the video's units.
     seen : tensor_like of bool, the video's shape, optional
@@ -99,6 +101,7 @@ class HierarchicalVideo(parts.Video):
         *,
         line_frequency: Tensor = None,
         line_amplitude: Tensor = None,
+        covariates: Tensor = None,
         pixel_mean: Tensor = None,
         seen: Tensor = None,
         shape: Any = None,
@@ -108,7 +111,7 @@ class HierarchicalVideo(parts.Video):
             tensor(states, "states", (3,)),
             tensor(loadings, "loadings", (3, 4)),
             tensor(scales, "scales", (2,)),
-            *parts.line_tensors(line_frequency, line_amplitude),
+            *parts.design_tensors(line_frequency, line_amplitude, covariates),
         ]
         rest = (noise_var, pixel_mean, seen, shape)
         return parts.make_video(
@@ -116,8 +119,8 @@ class HierarchicalVideo(parts.Video):
         )
 
     def logp(value: Tensor, *inputs: Tensor) -> Tensor:
-        labels, states, loadings, scales, frequency, amplitude, noise_var, mean, seen, _ = inputs
-        states = parts.with_waves(states, frequency, amplitude, value.shape[0])
+        labels, states, loadings, scales, *more, noise_var, mean, seen, _ = inputs
+        states = parts.design(states, more, noise_var.shape[0], value.shape[0])
         y, counted, z = parts.flatten(value, labels, noise_var, mean, seen)
         errors = y - parts.signal_of(z, states, loadings.reshape((z.size, -1, loadings.shape[-1])))
         return parts.noise_logp(errors, counted, scales.ravel() * noise_var[z])
@@ -127,7 +130,7 @@ def declare(given: Inputs) -> None:
     labels = given.labels()  # declared first, so drawn first: loadings to suit the states
     scales = PixelScales("scales", given.constant("dof", given.dof), dims=("row", "col"))
     loadings = given.loadings(scales)
-    given.observe(HierarchicalVideo, labels, given.paths(), loadings, scales, **given.lines)
+    given.observe(HierarchicalVideo, labels, given.paths(), loadings, scales, **given.design)
 
 
 def hierarchical_model(

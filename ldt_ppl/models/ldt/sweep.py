@@ -10,7 +10,6 @@ import numpy as np
 from ldt_ppl.labels import potts
 from ldt_ppl.models import layered
 from ldt_ppl.models.hierarchical.sweep import HierarchicalSweep
-from ldt_ppl.models.paths import draw_paths
 from ldt_ppl.models.sweep import Sweep
 from ldt_ppl.statespace.dynamics import Paths, add_up
 
@@ -61,11 +60,11 @@ class LDTSweep(HierarchicalSweep):
             more = layered.evidence(self.series, change, self.theta.loadings)[0]
             last.update(age=last["age"] + 1, sums=add_up([last["sums"], more]))
         last["member"] = member
-        self.point["states"] = draw_paths(self.theta, last["sums"], self.series, self.rng)
+        self.draw_paths(last["sums"])
 
     def follow_ridges(self) -> None:
         if "loadings" in self.priors:
-            if "states" in self.free:
+            if self.turns_states:
                 n = self.states.shape[-1]
                 self.turn(self.sums.gram[:, :n, :n] / self.loading_sd() ** 2, self.sums.series)
             self.keep_loadings(self.loadings)

@@ -19,7 +19,7 @@ from ldt_ppl.models.local import model as local
 from ldt_ppl.models.local import stencil, tails
 from ldt_ppl.models.local.recursion import Recursion
 from ldt_ppl.models.local.state import LocalTheta
-from ldt_ppl.params import OF_LINES, Params
+from ldt_ppl.params import Params
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.video.footage import edges_of
 from ldt_ppl.video.grid import OPENING, STENCIL
@@ -31,7 +31,16 @@ class LocalVideoRV(parts.VideoRV):
     name = "LocalVideo"
     parameters = (
         *("labels", "states", "loadings", "scales", "local_terms", "channel_var", "color_mix"),
-        *("opening_var", "gaps", "clip", *OF_LINES, "noise_dof", "noise_var", "pixel_mean", "seen"),
+        *(
+            "opening_var",
+            "gaps",
+            "clip",
+            *parts.OF_DESIGN,
+            "noise_dof",
+            "noise_var",
+            "pixel_mean",
+            "seen",
+        ),
     )
 
     def model(self, inputs: dict[str, Tensor]) -> Model:
@@ -44,7 +53,7 @@ class LocalVideoRV(parts.VideoRV):
         paths = Paths(states) if states.size else Paths.none(len(theta.terms), shape[0])
         sds = np.sqrt(given["scales"] * theta.noise_var[labels])[..., None]
         drives = sds * tails.draw(theta.dofs[labels, None], full, rng)
-        if (design := theta.lines.after(paths).mean).size:
+        if (design := parts.drawn_design(paths, theta.lines, given["covariates"])).size:
             drives += signal(labels, design, given["loadings"]).reshape(full)
         alive = np.broadcast_to(given["seen"], shape).any(axis=0).reshape(full[1:])
         recursion = Recursion(theta.terms, theta.mix, labels, alive & (labels >= 0)[..., None])
@@ -77,7 +86,7 @@ class LocalVideo(parts.Video):
     states : tensor_like, shape (layer, time, state), or None
         x, a `StatePaths` variable.
     loadings : tensor_like, shape (row, col[, channel], state), or None
-        c, a `PixelLoadings` variable. It is None if there are neither states nor lines.
+        c, a `PixelLoadings` variable. It is None if there are no states, lines or covariates.
     scales : tensor_like, shape (row, col)
         s, a `PixelScales` variable.
     local_terms : tensor_like, shape (layer[, channel], offset)
@@ -93,6 +102,9 @@ class LocalVideo(parts.Video):
     line_frequency, line_amplitude : tensor_like, shape (layer, line), optional
         Steady rhythms, as in `Params`. The pixels have loadings on the states, then on a cosine
         for each line, and then on a sine for each.
+    covariates : tensor_like, shape (time, covariate), optional
+        Known signals, on which the pixels' last loadings lie. Pass their number to
+        `PixelLoadings` as `flat`.
     clip : tensor_like of int, shape (time,), optional
         Each frame's clip, as `join_clips` gives it. The dynamics start again in each.
     pixel_mean : tensor_like, shape (row, col[, channel]), default 0
@@ -139,6 +151,7 @@ class LocalVideo(parts.Video):
         color_mix: Tensor = None,
         line_frequency: Tensor = None,
         line_amplitude: Tensor = None,
+        covariates: Tensor = None,
         gaps: Tensor = None,
         clip: Tensor = None,
         pixel_mean: Tensor = None,
@@ -146,7 +159,7 @@ class LocalVideo(parts.Video):
         shape: Any = None,
         **kwargs: Any,
     ) -> Tensor:
-        if (states is None and line_frequency is None) != (loadings is None):
+        if all(x is None for x in (states, line_frequency, covariates)) != (loadings is None):
             raise InputError("LocalVideo has only one of states and loadings. Give both or none.")
         terms = tensor(local_terms, "local_terms", (2, 3))
         color = terms.ndim == 3
@@ -168,7 +181,7 @@ class LocalVideo(parts.Video):
             ),
             tensor(none.ravel() if gaps is None else gaps, "gaps", (1,)),
             clip_tensor(clip),
-            *parts.line_tensors(line_frequency, line_amplitude),
+            *parts.design_tensors(line_frequency, line_amplitude, covariates),
             tensor(none.ravel() if noise_dof is None else noise_dof, "noise_dof", (1,)),
         ]
         rest = (noise_var, pixel_mean, seen, shape)
@@ -176,8 +189,8 @@ class LocalVideo(parts.Video):
 
     def logp(value: Tensor, *inputs: Tensor) -> Tensor:
         labels, states, loadings, scales, terms, channel_var, mix, opening_var = inputs[:8]
-        gaps, clip, frequency, amplitude, dof, r, mean, seen, _ = inputs[8:]
-        states = parts.with_waves(states, frequency, amplitude, value.shape[0])
+        gaps, clip, *more, dof, r, mean, seen, _ = inputs[8:]
+        states = parts.design(states, more, r.shape[0], value.shape[0])
         d, counted, z = parts.flatten(value, labels, r, mean, seen)
         alive = pt.ones_like(counted) * counted.max(axis=2, keepdims=True)
         d = d * counted
@@ -233,7 +246,7 @@ def declare(given: Inputs) -> None:
     }
     more["clip"], more["gaps"] = given.clip, declare_gaps("gaps", labels, data["seen"])
     given.observe(
-        LocalVideo, labels, states, loadings, scales, data["local_terms"], **more, **given.lines
+        LocalVideo, labels, states, loadings, scales, data["local_terms"], **more, **given.design
     )
 
 

@@ -36,7 +36,7 @@ class Metric:
 def _combine(
     flat: np.ndarray, runs: np.ndarray, steps: np.ndarray, terms: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add Σₖ terms[k] · regressor k to `out`. A run is its place in `flat`, in `out`, and a size."""
+    """Add Σₖ terms[k] · regressor k to `out`. A run is its place in `flat`, in `out`, its size."""
     for source, target, size in runs:
         own, at = out[target : target + size], source + steps
         for k in range(0, len(steps), 4):

@@ -118,7 +118,7 @@ class LocalSweep(HierarchicalSweep):
         return table
 
     def table_of_copies(self) -> np.ndarray:
-        """As `tails` describes. If the scales are not to be drawn, it is Laplace's approximation."""
+        """As `tails` describes. If the scales are not drawn, it is Laplace's approximation."""
         series, theta, labels = self.series, self.theta, self.point["labels"].ravel()
         table = np.full((self.n_layers, len(labels)), potts.RULED_OUT)
         if (drawing := "scales" in self.free) and "labels" not in self.free:
@@ -132,7 +132,9 @@ class LocalSweep(HierarchicalSweep):
         if drawing:
             scales[:], loadings[:] = self.scales, self.loadings.reshape(loadings.shape[1:])
         for j, slot in enumerate(reach.slot):
-            layer = tails.Layer(design[j], theta.noise_var[j], theta.noise_dof[j], theta.dof)
+            layer = tails.Layer(
+                design[j], theta.noise_var[j], theta.noise_dof[j], theta.dof, self.flat.shape[1]
+            )
             here, arrays = reach.layers[slot] == j, (errors, scales, loadings)
             for at in _blocks(here & (labels == j) & drawing):
                 table[j, at], (e, s, c) = 0.0, (x[slot, at] for x in arrays)
@@ -148,6 +150,7 @@ class LocalSweep(HierarchicalSweep):
                 level[at[own]] -= table[j, at[own]]
         self.copies = reach.slot, errors, scales, loadings
         # A pixel's `level` changes no draw. It makes the entries of all pixels estimate alike.
+        level += self.flat_volume * filled.alive.sum(axis=1)
         return table + level + theta.log_jacobian(series)
 
     def candidates(self) -> Reach:
@@ -160,7 +163,9 @@ class LocalSweep(HierarchicalSweep):
         own = potts.one_hot(self.point["labels"], self.n_layers) > 0
         if self.tuning:
             images = own.reshape(-1, *self.series.frame_shape[:2])
-            tuned.near = ndimage.maximum_filter(images, 2 * NEAR + 1, axes=(1, 2)).reshape(own.shape)
+            tuned.near = ndimage.maximum_filter(images, 2 * NEAR + 1, axes=(1, 2)).reshape(
+                own.shape
+            )
         if not tuned.near.size or self.rng.random() < FAR_SHARE:
             return reach
         allowed = own | tuned.near & (own & tuned.near).any(axis=0)

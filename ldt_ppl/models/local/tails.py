@@ -97,11 +97,15 @@ class Approximation(NamedTuple):
 class Layer:
     """What one layer says of its pixels' scales and loadings.
 
-    The `design` is (time, n), and `prior_dof` is that of the scales. Its methods take `errors`
-    (pixel, channel, time), which are 0 where a series is not `alive`, (pixel, channel).
+    The `design` is (time, n), and `prior_dof` is that of the scales. The last `flat` regressors
+    are so large that the prior of their loadings is flat, and says nothing of s. The methods take
+    `errors` (pixel, channel, time), which are 0 where a series is not `alive`, (pixel, channel).
     """
 
-    def __init__(self, design: np.ndarray, r: float, dof: np.ndarray, prior_dof: float) -> None:
+    def __init__(
+        self, design: np.ndarray, r: float, dof: np.ndarray, prior_dof: float, flat: int
+    ) -> None:
+        self.flat = flat
         self.design, self.r, self.dof, self.prior_dof = design, r, dof, prior_dof
         powers, self.axes = np.linalg.eigh(design.T @ design / r)
         self.powers = np.maximum(powers, 0)
@@ -109,14 +113,19 @@ class Layer:
     def log_joint(
         self, errors: np.ndarray, alive: np.ndarray, scales: np.ndarray, loadings: np.ndarray
     ) -> np.ndarray:
-        """log p(errors, log s, c) for each pixel."""
+        """Compute log p(errors, log s, c) for each pixel."""
         (pixels, channels, frames), nu, half = errors.shape, self.dof, self.prior_dof / 2
-        left, variance, c = errors.reshape(-1, frames), scales * self.r, loadings.reshape(pixels, -1)
+        left, variance, c = (
+            errors.reshape(-1, frames),
+            scales * self.r,
+            loadings.reshape(pixels, -1),
+        )
         if loadings.size:
             left = left - (loadings * alive[..., None]).reshape(len(left), -1) @ self.design.T
         logs = log_sums(left, 1 / ((nu - 2) * variance.repeat(channels))).reshape(-1, channels)
         joint = alive.sum(axis=1) * frames * log_density(0 * scales, variance, nu)
         joint -= (nu + 1) / 2 * logs.sum(axis=1) + (half + np.vecdot(c, c) / 2) / scales
+        joint += alive.sum(axis=1) * self.flat / 2 * np.log(scales)
         return joint + half * np.log(half / scales) - special.gammaln(half)
 
     def entropy(self, alive: np.ndarray) -> np.ndarray:
@@ -135,7 +144,11 @@ class Layer:
         (pixels, channels, frames), nu, f32 = errors.shape, float(self.dof), np.float32
         x, powers = (self.design @ self.axes / self.r**0.5).astype(f32), self.powers.astype(f32)
         left, ones = (errors.reshape(-1, frames) / self.r**0.5).astype(f32), np.ones(frames, f32)
-        c, count, prior = left @ x / (powers + 1), alive.sum(axis=1) * frames, self.prior_dof
+        c, count, prior = (
+            left @ x / (powers + 1),
+            alive.sum(axis=1) * (frames - self.flat),
+            self.prior_dof,
+        )
         if x.size:
             left -= c @ x.T
 
