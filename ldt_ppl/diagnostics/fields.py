@@ -15,6 +15,7 @@ from ldt_ppl.video.coordinates import PLACES, frame_rate, pixel_steps
 from ldt_ppl.video.footage import check_values, clip_edges, described, video_array
 from ldt_ppl.video.lengths import pixel_size
 
+ONE_WAY = 0.85  # of a layer's flow must go along its median, or the layer has no one drift
 WORKING_BYTES = 56  # for each pixel of each frame
 POOLING_BYTES = 1500  # for each pixel
 
@@ -65,7 +66,7 @@ def layer_flows(fit: FitRecord, found: xr.Dataset | None = None) -> np.ndarray:
         known = own[np.isfinite(own[:, 0])]
         if 2 * len(known) > len(own):
             median = np.median(known, axis=0)
-            if 2 * np.hypot(*median) > np.median(np.hypot(*known.T)):
+            if np.mean(known @ median > 0) > ONE_WAY:
                 medians[layer] = median
     return medians
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
+from ldt_ppl.diagnostics.fields import ONE_WAY
 from ldt_ppl.record import FitRecord, fitted_video
 from ldt_ppl.statespace.rhythms import without
 from ldt_ppl.video.coordinates import pixel_steps
@@ -58,9 +60,12 @@ def _courses(fit: FitRecord, layer: int, poles: np.ndarray) -> np.ndarray:
 def _wave_number(shape: np.ndarray) -> np.ndarray:
     """The radians by which the phase lags for each row and column, or NaN if no wave travels.
 
-    In a standing wave all pixels are in step or opposed, so the squares of the shape add up.
+    In a standing wave all pixels are in step or opposed, so the squares of the shape add up. Waves
+    that go opposite ways in different places have no one length either.
     """
-    steps = np.array([np.vdot(shape[1:], shape[:-1]), np.vdot(shape[:, 1:], shape[:, :-1])])
-    least = TRAVELLING * np.vdot(shape, shape).real
-    travels = np.abs(np.sum(shape**2)) < least < np.abs(steps).min()
+    products = shape[:-1, :-1] * np.conj([shape[1:, :-1], shape[:-1, 1:]])
+    steps, least = products.sum(axis=(1, 2)), TRAVELLING * np.vdot(shape, shape).real
+    along = ndimage.gaussian_filter(np.tensordot(np.angle(steps), products.imag, 1), 2)
+    one_way = along.clip(0).sum() > ONE_WAY * np.abs(along).sum()
+    travels = one_way and np.abs(np.sum(shape**2)) < least < np.abs(steps).min()
     return np.angle(steps) if travels else np.full(2, np.nan)

@@ -48,8 +48,8 @@ def rhythm_map(series: np.ndarray, seen: np.ndarray) -> RhythmMap:
     for windows in (WINDOWS[::2], WINDOWS):
         amplitude, variance, said = _line(errors, linked, frequency, possible)
         power = np.abs(amplitude) ** 2 / variance
-        usual = np.maximum(window_mean(power, has, 4), 2)
-        has = members(power * usual / (1 + usual) - np.log1p(usual) - 1, possible)
+        usual = np.exp(window_mean(np.log1p(power), has, 4)) + 1
+        has = members(power * usual / (1 + usual) - np.log1p(usual) - 0.5, possible)
         better, sd = (x[..., 0] for x in pooled(frequency[..., None], said.times(has), windows))
         frequency += np.clip(better - frequency, *np.array([-0.5, 0.5]) / errors.shape[2])
     half_step = np.exp(1j * np.pi * frequency)
@@ -74,7 +74,7 @@ def _line(
     """
     frames, (rows, cols) = errors.shape[2], np.nonzero(where)
     time = np.arange(frames, dtype=np.float32) - (frames - 1) / 2
-    orders = np.arange(2, min(REPLICATES, frames // 2) + 2)
+    orders = np.arange(2, min(2 * REPLICATES, frames // 2) + 2)
     cosines = np.cos(np.pi * np.outer(time / frames + 0.5, orders))
     basis = np.linalg.qr(np.c_[time**0, time, cosines])[0].astype(np.float32)
     basis[:, 1] = time
@@ -106,6 +106,7 @@ def _line(
     slope, beside = sums[:, 3], sums[:, 4:] * np.sqrt(frames / count)[:, None]
     logs = np.log(np.abs(beside[:, 2:]) ** 2 + 1e-12).mean(axis=1)
     floor = np.exp(nearby(logs, 1) + np.euler_gamma).astype(float)
+    beside, orders = beside[:, :REPLICATES], orders[:REPLICATES]  # the floor needed more
     variance, pull = 4 * floor / count, 2 * np.pi * amplitude.conj() / floor
     information = np.maximum(np.abs(amplitude) ** 2 - variance, variance / 10) / floor
     information *= 2 * np.pi**2 * leverage

@@ -223,6 +223,15 @@ def test_two_rhythms_are_both_modes_and_a_wave_has_its_length_and_direction():
     plt.close("all")
 
 
+def test_a_layer_that_goes_both_ways_has_no_drift_and_no_wavelength():
+    lags = 2 * np.pi * ROW / 8 * np.where(COL < 32, 1, -1)
+    video = np.cos(0.8 * np.arange(60)[:, None, None] - lags)
+    video += 0.05 * np.random.default_rng(0).normal(size=video.shape)
+    found = ldt.diagnostics.dynamics(quick_fit(video, 1, state_dim=2, max_iter=1)).isel(layer=0)
+    assert found["mode_frequency"][0] == pytest.approx(0.8 / (2 * np.pi), rel=0.02)
+    assert found["drift_speed"].isnull() and found["mode_wavelength"].isnull().all()
+
+
 def test_a_damped_mode_has_its_damping():
     rng, pole, state = np.random.default_rng(0), np.exp(-0.1 + 0.2j * np.pi), [0j]
     for kick in rng.normal(size=(599, 2)) @ [1, 1j]:
