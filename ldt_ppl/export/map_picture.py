@@ -66,11 +66,11 @@ def map_picture(found: xr.Dataset) -> Image.Image:
         picture = np.where(values.notnull().values[..., None], ramp[level], scene).astype(np.uint8)
         picture = cv2.resize(picture, (cols, rows), interpolation=cv2.INTER_NEAREST_EXACT)
         for place, span in zip(*arrows(found), strict=True) if index == 1 else ():
-            ends = [
+            tail, tip = [
                 np.rint(16 * zoom * (place + 0.5 + k * span)).astype(int) for k in (-0.45, 0.45)
             ]
             for shade, thickness in ((0, 2), (255, 1)):
-                cv2.arrowedLine(picture, *ends, (shade,) * 3, thickness, cv2.LINE_AA, 4, 0.35)
+                cv2.arrowedLine(picture, tail, tip, (shade,) * 3, thickness, cv2.LINE_AA, 4, 0.35)
         sheet.paste(Image.fromarray(picture), (left, top))
         if values.count():
             title, tall = f"{title} ({values.units})", max(rows, 100)

@@ -7,7 +7,7 @@ grid, and then interpolated. Arrays are (row, col, time).
 import numpy as np
 from scipy import ndimage, special
 
-from ldt_ppl.maps.matching import REPLICATES, RESTING, STEP, Detail, details, match
+from ldt_ppl.maps.matching import DAMPING, REPLICATES, STEP, Detail, details, match
 from ldt_ppl.maps.pooling import Evidence, dots, enlarged, members, pooled, window_mean, window_sum
 from ldt_ppl.runtime.threads import map_blocks, map_tasks
 from ldt_ppl.statespace.rhythms import FALSE_ALARMS
@@ -104,8 +104,8 @@ def _refined(
     has &= window_mean(np.minimum(z, 3 * CLEAR) * has, np.ones(has.shape), SEARCH) > CLEAR
     has &= _gain(flow, information + other) > DRIFTING
     around = window_sum(said.information, 2) + 1e-9 * np.eye(2)
-    pulled = RESTING * np.einsum("...ii,...jj->...j", around, np.linalg.inv(around))
-    return flow, np.hypot(sd, pulled * speed[..., None]), has
+    unseen = DAMPING * np.einsum("...ii,...jj->...j", around, np.linalg.inv(around))
+    return flow, np.hypot(sd, unseen * speed[..., None]), has
 
 
 def _gain(flow: np.ndarray, information: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from ldt_ppl.statespace.spectra import MOST_ALIKE
 STEP = 3  # pixels between the points of the grid
 BLURS = (0.7, 1.3, 3.0)  # pixels: fine detail lies below the first, and coarse between the others
 REPLICATES = 10
-RESTING = 1e-3  # of the information: a pull towards no flow, which decides it along stripes
+DAMPING = 1e-3  # of the information: keeps a flow near its start along stripes, which hide it
 SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
@@ -78,9 +78,8 @@ def match(detail: Detail, pairs: np.ndarray, flow: np.ndarray, has: np.ndarray) 
     # The product of the two frames' gradients is an information that noise doesn't inflate.
     information = lag * weight * (sums[..., 1:3] + sums[..., 1:3].mT) / 2
     sizes, axes = np.linalg.eigh(information[has])
-    resting = RESTING * sizes[:, 1:].clip(0)
-    information[has] = axes * (sizes.clip(0) + resting)[:, None] @ axes.mT
-    scores[has, :, 0] -= resting * flow[has]
+    damping = DAMPING * sizes[:, 1:].clip(0)
+    information[has] = axes * (sizes.clip(0) + damping)[:, None] @ axes.mT
     # Where the scene changes slowly, only the very slowest components have all of the noise.
     powers = np.einsum("...ik,...ik->...k", scores[..., 1:], scores[..., 1:])
     usual, slowest = (window_sum(x.mean(axis=2), 4) + 1e-9 for x in (powers, powers[..., :3]))

@@ -138,7 +138,7 @@ def test_stripes_travel_across_themselves_and_the_sd_doubts_the_rest(period, spe
 
 def test_streaks_are_followed_along_themselves_at_an_odd_shift():
     flow = ldt.diagnostics.maps(stream((3, 7.4), 0.05, blur=(0.7, 5)))["flow"]
-    assert np.mean(abs(flow - [3, 7.4]) < 0.2) > 0.9
+    assert np.mean(abs(flow - [3, 7.4]) < 0.15) > 0.75  # at the edges, the shift leaves the picture
 
 
 def test_fine_detail_is_followed_and_not_the_large_waves_over_it():
