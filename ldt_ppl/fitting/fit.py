@@ -35,6 +35,7 @@ from ldt_ppl.fitting.prepare import (
     find_corrections,
     fitted_and_searched,
     label_prior_of,
+    states_for_light,
 )
 from ldt_ppl.fitting.result import Fit
 from ldt_ppl.fitting.schemes import SCHEMES, Gibbs, Scheme
@@ -193,7 +194,8 @@ def fit(
         problem = replace(
             Problem.of(footage, Lattice(footage.inside), prior, k, series), fixed=plan.fixed
         )
-        problem, state = _start(kind, problem, plan, found, explore, limits)
+        least = max(found.least_states if found else 0, states_for_light(corrections))
+        problem, state = _start(kind, problem, plan, found, explore, limits, least)
 
         stepper = scheme(kind, problem, state, label_update)
         state, history, idata = em.run(stepper, state, limits, rng, report)
@@ -242,9 +244,18 @@ def _model_and_scheme(
 
 
 def _start(
-    model: Model, problem: Problem, plan: Plan, found: Any, explore: Callable, limits: Limits
+    model: Model,
+    problem: Problem,
+    plan: Plan,
+    found: Any,
+    explore: Callable,
+    limits: Limits,
+    least: int,
 ) -> tuple[Problem, State]:
-    """Where EM begins: at the labels that were `found` or given, and at any given parameters."""
+    """Where EM begins: at the labels that were `found` or given, and at any given parameters.
+
+    If the number of states is open, it is at least `least`.
+    """
     labels, k = found.labels if found else plan.labels, len(problem.field.log_weights)
     theta = None if plan.params is None else model.theta.of(vars(plan.params))
     if labels is None:
@@ -253,7 +264,7 @@ def _start(
     else:
         sure = interior(labels) if found else labels
         if (n := plan.state_dim) is None:
-            n = max(choose_state_dim(model, problem, sure, k), found.least_states if found else 0)
+            n = max(choose_state_dim(model, problem, sure, k), least)
         state = model.start(problem, sure, k, n)
         if theta and limits.max_iter and plan.states is None and not plan.fixed & {*OF_LINES}:
             theta = replace(theta, lines=state.theta.lines)  # EM itself never moves a line

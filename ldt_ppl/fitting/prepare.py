@@ -16,6 +16,7 @@ from ldt_ppl.runtime.hooks import collecting, warn
 from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.search.reduced import step_of
 from ldt_ppl.video.footage import Footage, check_footage
+from ldt_ppl.video.grid import OPENING
 from ldt_ppl.video.reach import MARGIN, Reach
 from ldt_ppl.video.series import Series
 
@@ -67,6 +68,17 @@ def fitted_and_searched(source: Footage, corrections: xr.Dataset | None) -> tupl
     fitted = apply_corrections(source, applied)
     same = all(np.array_equal(applied[x], corrections[x]) for x in ("gain", "offset", "ignored"))
     return fitted, fitted if same else apply_corrections(source, corrections)
+
+
+def states_for_light(corrections: xr.Dataset | None) -> int:
+    """How many states each layer needs to follow a light that changes over the whole picture.
+
+    Local terms would otherwise predict it from the neighbours, and one layer's do so better than
+    another's, which moves the borders.
+    """
+    if corrections is None or corrections["gain"].equals(corrections["clip_gain"]):
+        return 0
+    return OPENING + 2  # its gain in each frame that the terms read, and its offset
 
 
 def label_prior_of(footage: Footage, model: Model, plan: Plan) -> LabelPrior:

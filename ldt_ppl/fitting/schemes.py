@@ -24,7 +24,9 @@ from ldt_ppl.statespace.dynamics import Paths
 type Draw = tuple[Point, dict[str, float]]
 
 BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
-GAPS_EVERY = 5  # E-steps; a few gaps in a large video are drawn in the first two, and then so seldom
+GAPS_EVERY = (
+    5  # E-steps; a few gaps in a large video are drawn in the first two, and then so seldom
+)
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 

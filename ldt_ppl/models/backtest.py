@@ -18,6 +18,7 @@ from ldt_ppl.video.reach import Reach
 from ldt_ppl.video.series import Series
 
 PIXELS = 800  # of each layer
+LAYERS = 16  # the first ones, which choose the number of states for all
 ROUNDS = 5  # of EM
 LEVEL = 0.9  # the interval that is made to hold
 
@@ -58,9 +59,11 @@ def choose_state_dim(model: Model, problem: Problem, labels: np.ndarray, k: int)
 
     It must have room for each layer's wandering rhythms.
     """
+    some = labels if k <= LAYERS else np.where(labels < LAYERS, labels, -1)
+    best = _predicting_best(model, problem, some, min(k, LAYERS))
     rhythms = layer_rhythms(problem, labels, k)
     room = 2 * max(sum(not rhythm.steady for rhythm in own) for own in rhythms)
-    return max(_predicting_best(model, problem, labels, k), min(room, problem.series.n_frames // 2))
+    return max(best, min(room, problem.series.n_frames // 2))
 
 
 def _predicting_best(model: Model, problem: Problem, labels: np.ndarray, k: int) -> int:

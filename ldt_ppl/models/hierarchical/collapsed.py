@@ -125,12 +125,16 @@ def _tabulate(
             table[j, i] = constants[int(seen)] - logs / 2
 
 
+def _present(layers: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.bincount(layers.ravel().astype(np.intp) + 1)[1:])
+
+
 def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each row by its layer's matrix; -1 copies it."""
     result = np.array(vectors, dtype=float, order="C")
-    for j, matrix in enumerate(matrices):
+    for j in _present(layers) if result.size else ():
         rows = np.flatnonzero(layers == j)
-        result[rows] = result.take(rows, axis=0) @ matrix
+        result[rows] = result.take(rows, axis=0) @ matrices[j]
     return result
 
 
@@ -197,10 +201,8 @@ class Collapsed:
             part = slice(pixels.start * series.channels, pixels.stop * series.channels)
             here, gappy = np.ascontiguousarray(slots[:, pixels]), self._gappy_in(part)
             log_dets = np.zeros((len(slots), part.stop - part.start))
-            for j, s in enumerate(self.slot):
-                own = series.per_series(here[s] == j)
-                if not own.any():
-                    continue
+            for j in _present(here) if n else ():
+                own = series.per_series(here[s := self.slot[j]] == j)
                 at = part if own.all() else part.start + np.flatnonzero(own)
                 self.u[s, at] = series.of_layer(j)[at] @ whitened[j]
                 for some, factors, logs in self._factors(j, gappy[own[gappy - part.start]]):

@@ -12,6 +12,7 @@ from ldt_ppl.video.series import Series
 RIDGE = 1e-10  # of a Gram matrix's mean diagonal; it settles terms that no data reach
 PRIOR = 10.0  # the precision of a normal prior on each term, which settles tiny layers
 MOVED = 0.1  # when this share of a layer has changed, its waves are measured again
+TINY_LAYER = 200  # pixels; a small thing in the scene holds no long waves
 SAMPLE = 20_000  # pixels
 
 
@@ -46,12 +47,15 @@ def best_terms(
     known: dict = problem.memo("waves", (problem.lattice,), dict)
     for j, d in np.argwhere((counts > 1) & (len(later) > 0)):
         q, noise = state.probs[j] * filled.alive[:, d], theta.noise_var[j] * theta.channel_var[j, d]
+        gram = (grams[j, d] / noise + prior) / counts[j, d]
+        if q.sum() < min(TINY_LAYER, len(q) / 20):
+            terms[j, d] = waves.stabilized(least_squares(gram), gram[0, 0])
+            continue
         seen = q.reshape(window.shape) * window
         if (j, d) not in known or np.abs(q - known[j, d][0]).sum() > MOVED * q.sum():
             known[j, d] = q, waves.measured(filled.mixed(j)[:, :, d], later, seen, away[j], floor)
         scale = np.average(q / (weights[j] + 1e-300), weights=seen.ravel() ** 2)
         target = known[j, d][1] / [[max(noise * scale, floor)], [1], [1]]
-        gram = (grams[j, d] / noise + prior) / counts[j, d]
         terms[j, d] = waves.best_terms(gram, target, q.sum(), terms[j, d])
     return terms
 

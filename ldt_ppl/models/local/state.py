@@ -71,6 +71,8 @@ class LocalTheta(Theta):
         logs = errors.n_frames * np.log(self.channel_var) + np.log(
             self.frame_var(errors.edges)
         ).sum(axis=1, keepdims=True)
+        if errors.count.all():
+            return np.broadcast_to(-0.5 * logs.sum(axis=1)[:, None], (len(logs), errors.n_pixels))
         return -0.5 * logs @ (errors.count > 0).reshape(errors.n_pixels, -1).T
 
 

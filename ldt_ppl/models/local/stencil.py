@@ -175,8 +175,10 @@ def thinned(probs: np.ndarray, frames: int) -> np.ndarray:
     `probs` are the pixels' probabilities of being in it. Whether a pixel is chosen depends on its
     place, so EM's sample is steady.
     """
-    turns = np.arange(len(probs)) * GOLDEN % 1
-    return (probs > 0) & (turns * probs.sum() < max(SAMPLE / frames, FEWEST))
+    chosen = probs > 0
+    pixels = np.flatnonzero(chosen)
+    chosen[pixels] = pixels * GOLDEN % 1 * probs[pixels].sum() < max(SAMPLE / frames, FEWEST)
+    return chosen
 
 
 def gram(
