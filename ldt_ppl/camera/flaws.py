@@ -185,15 +185,17 @@ def _switching(video: np.ndarray, times: np.ndarray, stats: PixelStats) -> np.nd
 def _ticks(values: np.ndarray) -> bool:
     """Whether (time, series) values switch at a regular beat into ever new patterns.
 
-    A clock does. Lights that blink or take turns return to their old patterns, and a thing that
-    crosses does not stay in one place.
+    A clock does. Lights that blink or take turns return to their old patterns, a thing that
+    crosses does not stay in one place, and the noise of a bright spot has changes of every size.
     """
     change = np.diff(values, axis=0)
     up, down = (change > LEAP).sum(axis=1), (change < -LEAP).sum(axis=1)
     ticks = np.flatnonzero(up + down >= max(3, 0.15 * (up + down).max()))
     if len(ticks) < 3 or np.mean(np.minimum(up, down)[ticks] > 0) < 0.5:
         return False
-    abrupt = np.sum(change**2, where=np.abs(change) > LEAP) >= ABRUPT * np.sum(change**2)
+    size, most = np.abs(change), np.abs(change).max(axis=0)
+    middling = np.mean(((size > most / 6) & (size < most / 2))[:, most > LEAP])
+    abrupt = np.sum(size**2, where=size > LEAP) >= ABRUPT * np.sum(size**2) and middling < 0.2
     gaps = np.diff(ticks, prepend=-1, append=len(change))
     beat = np.median(gaps[1:-1])
     on_time = np.mean(np.abs(gaps[1:-1] - beat) <= 1 + 0.2 * beat) >= 0.75

@@ -27,8 +27,8 @@ def border_cues(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Measure the border of each pair of `touching` cells: its length, and how sharp it is.
 
-    Lengths are in sides of the frame. Sharpness is the share of its price that a border
-    saves, by the mean of four cues. `scaled` holds unit series, and `models` the (cell, coordinate) local
+    Lengths are in sides of the frame. Sharpness is the share of its price that a border saves, by
+    the mean of four cues. `scaled` holds unit series, and `models` the (cell, coordinate) local
     models.
     """
     count = cells.max() + 1

@@ -213,7 +213,9 @@ class Spectrum:
         around = np.pad(power, ((0, 0), (1, 1)), mode="reflect")
         stands_out = (power >= around[:, :-2]) & (power >= around[:, 2:])
         stands_out &= height > np.where(own > PROMINENCE, PROMINENCE, PROMINENCE**3)
-        stands_out &= grid * self.frames >= FEWEST_CYCLES
+        apart = np.abs(self.lines.frequency[..., None] - grid) * self.frames
+        lined = np.any((apart < 1) & (self.lines.amplitude[..., None] > 0), axis=1)
+        stands_out &= grid * self.frames >= FEWEST_CYCLES + ~lined  # any slow drift swings twice
         rhythmic = stands_out & (own > PROMINENCE)
         stands_out &= power == power.max(axis=1, keepdims=True)
         stands_out = np.where(rhythmic.any(axis=1, keepdims=True), rhythmic, stands_out)

@@ -15,6 +15,7 @@ from ldt_ppl.camera.corrections import (
     messages,
     restored,
 )
+from ldt_ppl.camera.flaws import _ticks
 from ldt_ppl.fitting.warnings import reasons_to_distrust
 from ldt_ppl.video.footage import check_footage
 
@@ -161,6 +162,11 @@ def test_a_clock(every, corner, ink):
     ignored = flaws(stored(video))["ignored"].values
     assert (ignored[changing] == OVERLAY).all()
     assert changing.sum() < (ignored > 0).sum() < 1.3 * 13 * 44
+
+
+def test_the_noise_of_a_bright_spot_does_not_tick_as_digits_do():
+    noise = np.random.default_rng(0).normal(size=(600, 30))
+    assert _ticks(1.0 * (noise > 0)) and not _ticks(noise)
 
 
 def test_a_patterned_thing_that_crosses_near_the_edge_is_no_clock():
