@@ -3,7 +3,7 @@
     python benchmarks/calibration.py ranks [--simulations 200]
     python benchmarks/calibration.py nuts
     python benchmarks/calibration.py scenes FILE:LAYERS ... [--frames 60] [--model local]
-        [--max-side 64] [--draws 250] [--tune 100]
+        [--max-side 64] [--draws 300] [--tune 60]
 
 `ranks` is simulation-based calibration. Parameters and a tiny video are drawn from fixed priors,
 and a chain starts from another draw. If it is right, and mixes, the truth's rank among its draws is
@@ -50,7 +50,7 @@ def tiny_graph(model: str) -> pm.Model:
             scales = ldt.PixelScales("scales", 8.0, shape=FRAME)
             c = ldt.PixelLoadings("loadings", scales, shape=(*FRAME, N))
             terms = ldt.ConjugateNormal("local_terms", 0, 0.08, shape=(2, 40))
-            ldt.LocalVideo("video", z, x, c, scales, terms, r, **rest)
+            ldt.LocalVideo("video", z, x, c, scales, terms, r, noise_dof=[4.0, 12.0], **rest)
     return graph
 
 
@@ -83,7 +83,7 @@ def ranks(model: str, simulations: int, seed: int = 0) -> dict[str, np.ndarray]:
             dict(zip(names, map(np.nan_to_num, from_prior()), strict=True)) for _ in "ab"
         )
         graph["frames"].set_value(truth["video"])
-        step.setup_chain(rng, tune=0, draws=TUNE + DRAWS * THIN)
+        step.setup_chain(rng, tune=TUNE, draws=DRAWS * THIN)
         rows = [quantities(truth)]
         for sweep in range(1 - TUNE, DRAWS * THIN + 1):
             point = step.step(point)[0]
@@ -128,10 +128,10 @@ def stock_priors(graph: pm.Model) -> dict[str, Callable]:
 
 
 def nuts_rows(args: argparse.Namespace) -> Iterator[str]:
-    """CPU time after tuning; the median ESS over the eigenvalues' sorted moduli."""
+    """CPU time after tuning; the median over the layers of the peak frequency's ESS."""
     video = ldt.datasets.simulate(2, shape=(32, 32), frames=60, state_dim=4, random_seed=0)["video"]
-    fit, rates, moduli = ldt.fit(video, 2, model="ldt", state_dim=4, random_seed=0), [], []
-    ours = partial(fit.sample, 1000, chains=1, cores=1, random_seed=0, progressbar=False)
+    fit, rates, peaks = ldt.fit(video, 2, model="ldt", state_dim=4, random_seed=0), [], []
+    ours = partial(fit.sample, 600, chains=1, cores=1, random_seed=0, progressbar=False)
     graph = fit.with_priors(stock_priors(fit.with_priors()))
     last = fit.sample(1, chains=1, keep=True, random_seed=0, progressbar=False)["posterior"]
     start = {rv.name: last[rv.name].values[0, 0] for rv in graph.free_RVs if rv.name in last}
@@ -140,36 +140,34 @@ def nuts_rows(args: argparse.Namespace) -> Iterator[str]:
     for run in (ours, theirs):
         clock: list[float] = []
         idata = run(callback=lambda trace, draw, clock=clock: clock.append(time.process_time()))
-        a = idata["posterior"]["transition"].values
-        moduli.append(np.sort(np.abs(np.linalg.eigvals(a))).reshape(*a.shape[:2], -1))
-        ess = np.median([az.ess(x) for x in moduli[-1].transpose(2, 0, 1)])
-        rates.append(ess / (clock[-1] - clock[-1 - a.shape[1]]))
-    gap = np.abs(moduli[0].mean(axis=1) - moduli[1].mean(axis=1)) / moduli[0].std(axis=1)
+        peaks.append(x := ldt.diagnostics.dynamics(idata)["peak_frequency"].values)
+        ess = np.median([az.ess(layer) for layer in x.transpose(2, 0, 1)])
+        rates.append(ess / (clock[-1] - clock[-1 - x.shape[1]]))
+    gap = np.abs(peaks[0].mean(axis=1) - peaks[1].mean(axis=1)) / peaks[0].std(axis=1)
     yield "| Work | Ours | NUTS | Ratio | Largest gap in the means |\n|---|---|---|---|---|"
     yield (
-        f"| Effective draws a second of the eigenvalues, 32×32×60, n=4 | {rates[0]:.0f} "
+        f"| Effective draws a second of the frequency, 32×32×60, n=4 | {rates[0]:.0f} "
         f"| {rates[1]:.2f} | {rates[0] / rates[1]:.0f}× | {gap.max():.2f} sd |"
     )
 
 
 def scene_rows(args: argparse.Namespace) -> Iterator[str]:
-    """The worst layer's R-hat and ESS. A frequency counts where a rhythm is probable."""
-    yield "| Scene | Correlation time | Noise | Frequency | Area | CPU s |\n" + "|---" * 6 + "|"
+    """The worst layer's R-hat and ESS. A rhythm or a drift counts where most draws have one."""
+    names = ["correlation_time", "peak_frequency", "drift", "area", "noise_var"]
+    yield f"| Scene | {' | '.join(names)} | CPU s |\n" + "|---" * 7 + "|"
     for path, _, layers in (scene.rpartition(":") for scene in args.scenes):
         video = ldt.read_video(path, max_side=args.max_side, frames=slice(args.frames))
-        fit, began = (
-            ldt.fit(video, int(layers), model=args.model, random_seed=0),
-            time.process_time(),
-        )
+        fit, cells = ldt.fit(video, int(layers), model=args.model, random_seed=0), []
+        began = time.process_time()
         idata = fit.sample(args.draws, tune=args.tune, cores=1, random_seed=0, progressbar=False)
-        seconds, found, cells = time.process_time() - began, idata["posterior"], []
-        peaks = found["peak_frequency"]
-        peaks = peaks.isel(layer=(peaks > 0).mean(["chain", "draw"]).values > 0.5)
-        for x in (found["correlation_time"], found["noise_var"], peaks, found["area"]):
-            by_layer = [y for y in x.transpose("layer", ...).values if np.ptp(y)]
-            r_hat, ess = ([float(judge(y)) for y in by_layer] for judge in (az.rhat, az.ess))
-            cells.append(f"{max(r_hat):.2f}, {min(ess):.0f}" if by_layer else "none")
-        yield f"| {Path(path).name} | {' | '.join(cells)} | {seconds:.0f} |"
+        seconds, found = time.process_time() - began, idata["posterior"]
+        for name in names:
+            x = np.nan_to_num(found.get(name, np.zeros((1, 1))))
+            x = np.moveaxis(x.reshape(*x.shape[:2], -1), 2, 0)
+            x = [y for y in x if np.ptp(y) and np.mean(y != 0) > 0.5]
+            r_hat, ess = ([float(judge(y)) for y in x] for judge in (az.rhat, az.ess))
+            cells.append(f"{max(r_hat):.2f}, {min(ess):.0f}" if x else "")
+        yield f"| {Path(path).stem} | {' | '.join(cells)} | {seconds:.0f} |"
 
 
 def main() -> None:
@@ -180,7 +178,7 @@ def main() -> None:
     parser.add_argument("--simulations", type=int, default=200)
     parser.add_argument("--frames", type=int, default=60)
     parser.add_argument("--model", default="local")
-    for name, default in (("max-side", 64), ("draws", 250), ("tune", 100)):
+    for name, default in (("max-side", 64), ("draws", 300), ("tune", 60)):
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     warnings.simplefilter("ignore", ldt.errors.ConvergenceWarning)

@@ -45,9 +45,10 @@ def declare(fits: list[ldt.Fit], treated: np.ndarray) -> pm.Model:
     return model
 
 
-def sample(videos: list[xr.DataArray], treated: np.ndarray, draws: int = 200) -> xr.DataTree:
+def sample(videos: list[xr.DataArray], treated: np.ndarray, draws: int = 150) -> xr.DataTree:
     """The chains start at the fitted frequencies: a line's likelihood has many side peaks."""
-    fits = [ldt.fit(video, 1, state_dim=0, random_seed=0, progressbar=False) for video in videos]
+    options = {"state_dim": 0, "draws": 1, "random_seed": 0, "progressbar": False}
+    fits = [ldt.fit(video, 1, **options) for video in videos]
     start = [fit.params.line_frequency[0, 0] * fit.video.attrs["fps"] for fit in fits]
     with declare(fits, treated):
         return pm.sample(

@@ -16,7 +16,7 @@ from ldt_ppl.models.graph import Inputs, build, declaration
 from ldt_ppl.models.state import Point
 from ldt_ppl.params import DYNAMICS, OF_LINES
 from ldt_ppl.record import FitRecord, response_of, texture_video
-from ldt_ppl.sampling.frequency import declared, median, rhythm_prior, supported
+from ldt_ppl.sampling.frequency import FrequencyPrior, declared, median, rhythm_prior, supported
 from ldt_ppl.sampling.response import covariates, declare_response
 from ldt_ppl.sampling.start import Start
 from ldt_ppl.video.grid import NEAR, STENCIL, Lattice
@@ -89,6 +89,12 @@ def graph_and_start(
             sizes = np.bincount(fit.labels.values[fit.labels >= 0], minlength=fit.n_layers)
             least = (LEAST_SHARE * np.minimum(sizes, sizes.mean())).astype(np.int64)
             given.data["least"] = given.constant("least", least, ("layer",))
+        if start.line_gain is not None:
+            faint = rhythm.new if isinstance(rhythm, FrequencyPrior) else []
+            start.line_gain[faint] = 1.0  # their amplitude is drawn
+            given.design["line_amplitude"] *= given.constant(
+                "line_gain", start.line_gain, ("layer", "line")
+            )
         if response:
             given.add_covariates(columns)
         declaration(start.model)(given)

@@ -10,6 +10,8 @@ from ldt_ppl import models
 from ldt_ppl.labels import potts
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.local.gaps import Holes
+from ldt_ppl.models.local.model import Local
+from ldt_ppl.models.predict import PointEstimate
 from ldt_ppl.models.state import Point, Problem
 from ldt_ppl.params import DYNAMICS, Params
 from ldt_ppl.record import FitRecord, fitted_footage
@@ -31,6 +33,7 @@ class Start:
     noise_floor: float
     state_var: np.ndarray  # (K,): the states' mean square, summed over their dimensions
     frames: int
+    line_gain: np.ndarray | None = None  # (K, L): the lines' size in the errors, over the video's
 
     @classmethod
     def of(cls, fit: FitRecord, fixed: Collection[str], covariates: int = 0) -> Self:
@@ -38,14 +41,18 @@ class Start:
         series, theta = Series.of(fitted_footage(fit)), model.theta.of(vars(params))
         k = params.n_layers
         paths = Paths.none(k, series.n_frames) if fit.states is None else Paths(fit.states.values)
-        pixels = model.fitted(series, theta, labels.ravel(), paths)
+        if theta.n_waves and isinstance(model, Local):
+            pixels = model.pixels(series, theta, labels.ravel(), paths)
+            pixels, gain = _with_line_gain(pixels, series)
+        else:
+            pixels, gain = model.fitted(series, theta, labels.ravel(), paths), None
         member = series.per_series(potts.one_hot(labels, k) / pixels.scales)
         point = {"labels": labels, "scales": pixels.scales.reshape(labels.shape)}
         if "gaps" in model.latents:
             point["gaps"] = Holes.of(series).bridged(series)
         if not theta.loadings.size:
-            # Those on the lines and the covariates are found in the first sweep.
-            loadings = np.pad(pixels.loadings, [(0, 0), (0, theta.n_waves + covariates)])
+            lacking = params.state_dim + theta.n_waves + covariates - pixels.loadings.shape[1]
+            loadings = np.pad(pixels.loadings, [(0, 0), (0, lacking)])  # the first sweep finds them
             point["loadings"] = loadings.reshape(*series.frame_shape, loadings.shape[1])
         elif not {*fixed} & {*DYNAMICS, "loadings"}:
             spread = mean_outer(member + 1e-6, theta.loadings)
@@ -61,7 +68,13 @@ class Start:
             state_var = state_var + np.mean(paths.mean**2, axis=1).sum(axis=1)
         floor = model.noise_floor(Problem.without_prior(series, k))
         return cls(
-            model, params, point, min(floor, theta.noise_var.min()), state_var, series.n_frames
+            model,
+            params,
+            point,
+            min(floor, theta.noise_var.min()),
+            state_var,
+            series.n_frames,
+            gain,
         )
 
     def values(self) -> Point:
@@ -70,6 +83,24 @@ class Start:
         values = {name: x.values for name, x in vars(params).items() if np.ndim(x)} | self.point
         shrunk = STABLE / np.maximum(radius(params.transition.values), STABLE)
         return values | {"transition": values["transition"] * shrunk[:, None, None]}
+
+
+def _with_line_gain(pixels: PointEstimate, series: Series) -> tuple[PointEstimate, np.ndarray]:
+    """Measure how much of each line the local terms leave, and rescale its loadings to that.
+
+    It is never taken as less than the noise could hide.
+    """
+    theta, c = pixels.theta, pixels.loadings.copy()
+    squares = np.einsum("kaa->ka", pixels.loading_spread(series))[:, -theta.n_waves :]
+    unseen = (
+        4
+        * theta.noise_var[:, None]
+        / series.n_frames
+        / np.where(theta.lines.amplitude, theta.lines.amplitude, 1) ** 2
+    )
+    gain = np.sqrt(squares.reshape(len(squares), 2, -1).mean(axis=1) + unseen)
+    c[:, -theta.n_waves :] /= np.tile(gain, 2)[series.per_series(pixels.labels)]
+    return pixels._replace(loadings=c), gain
 
 
 def dispersed(point: Point, known: np.ndarray | None, rng: np.random.Generator) -> Point:

@@ -12,7 +12,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from cases import quick_fit
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 import ldt_ppl as ldt
 from ldt_ppl.diagnostics.posterior import in_measures
@@ -37,7 +37,7 @@ def pulse(*waves, frames=60):
 
 @cache
 def sampled(model="local"):
-    video = SCENE["video"].assign_attrs(fps=10.0)
+    video = SCENE["video"].assign_attrs(fps=10.0, pixel_size="0.5 um")
     fit = quick_fit(video, 2, model=model, state_dim=2, init=SCENE["labels"])
     return fit, fit.sample(12, tune=3, chains=2, **QUIET)
 
@@ -52,7 +52,8 @@ def test_arviz_sees_the_measures_and_the_arrays_stay_within_reach(tmp_path):
         for name in ("peak_frequency", "correlation_time", "drift"):
             np.testing.assert_allclose(posterior[name], found[name])
         area = (posterior["labels"].values == 1).sum(axis=(2, 3))
-        np.testing.assert_array_equal(posterior["area"].sel(layer=1), area)
+        np.testing.assert_array_equal(posterior["area"].sel(layer=1), area / 4)
+        assert posterior["area"].attrs["units"] in ("um²", "µm²")
         assert posterior["peak_frequency"].attrs["units"] == "Hz"
         assert posterior["transition"].shape == (2, 12, 2, 2, 2)
     az.plot_trace(idata)
@@ -156,6 +157,15 @@ def test_a_wide_prior_leaves_the_frequency_to_the_data_and_a_tight_one_pulls_it(
         assert abs(wide[name].mean() - 12.3) < 3 * wide[name].std() < 0.4
     tight = frequency(fit, partial(pm.Normal, mu=12.8, sigma=0.01))
     assert abs(tight["peak_frequency"].mean() - 12.8) < 0.05
+
+
+def test_the_prior_of_a_lines_loadings_has_their_size_in_the_errors():
+    """The terms leave little of a pulse in step in a smooth texture."""
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(60, 12, 12)), (0, 1, 1))
+    video = noise / noise.std() + 2 * np.sin(0.8 * np.arange(60))[:, None, None]
+    fit = quick_fit(video, 1, model="local", state_dim=0)
+    draw = fit.sample(1, tune=3, chains=1, keep=True, **QUIET)["posterior"]
+    assert 0.3 < np.mean(draw["loadings"].values ** 2 / draw["scales"].values[..., None]) < 2
 
 
 def test_the_prior_takes_the_line_nearest_to_it_and_says_if_the_peak_is_another():

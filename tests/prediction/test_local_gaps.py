@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cases import quick_fit
 from local_oracle import Dense, tiny_local
 from scipy import integrate, stats
 
@@ -100,3 +101,13 @@ def test_each_density_integrates_to_1_and_reads_nothing_later(place):
     steps = np.linspace(-6, 6, 121)
     density = [np.exp(logs(2 * np.sinh(x))[place]) * 2 * np.cosh(x) for x in steps]
     assert integrate.trapezoid(density, steps) == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize("blank", [0, 20])
+def test_a_blank_frame_is_as_unsure_as_the_flicker_that_it_hides(blank):
+    rng = np.random.default_rng(1)
+    video = rng.normal(100, 20, (10, 10)) * rng.normal(1, 0.06, (40, 1, 1))
+    video += rng.normal(0, 0.5, video.shape)
+    video[blank] = np.nan
+    fit = quick_fit(video, 1, model="local", state_dim=1, correct=False)
+    assert 0.7 < fit.reconstruct()["sd"][blank].mean() / np.nanstd(video, axis=0).mean() < 1.6

@@ -6,6 +6,8 @@ gives a draw about that mean. Conjugate gradients solve several of these at once
 they also settle a wide hole or a whole missing frame in few steps.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import sparse
 
@@ -88,7 +90,11 @@ class GapField:
         read[whole.indices] = True
         renumbered = (np.cumsum(read, dtype=np.int32) - 1)[whole.indices]
         self.transposed = sparse.csr_array((whole.data, renumbered, whole.indptr))
-        self.errors = (errors / sds).ravel()[read].astype(np.float32)
+        self.read, self.sds = np.flatnonzero(read), sds
+        self.errors = self._whitened(errors)
+
+    def _whitened(self, errors: np.ndarray) -> np.ndarray:
+        return (errors.take(self.read) / self.sds.take(self.read)).astype(np.float32)
 
     def _values(self, moves: np.ndarray, unmix: np.ndarray) -> np.ndarray:
         """Turn moves along the directions of `gaps.sweep` into changes of the gaps themselves.
@@ -116,6 +122,11 @@ class GapField:
         """(G,) the posterior mean or, with `rng`, a draw."""
         right = -self.transposed @ self.errors[:, None] + (self._pulls(1, rng) if rng else 0)
         return self.filled.gaps + self._changes(_solve(self.transposed, right))[:, 0]
+
+    def squared_changes(self, errors: Iterable[np.ndarray]) -> np.ndarray:
+        """(G,): the mean square of the gaps' answers to these (M, T) changes of the errors."""
+        right = self.transposed @ np.column_stack([self._whitened(x) for x in errors])
+        return np.mean(self._changes(_solve(self.transposed, right)) ** 2, axis=1)
 
     def variance(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Each gap's variance, (G,): Var(g | others) + Var(E[g | others]).

@@ -57,11 +57,11 @@ class LocalVideoRV(parts.VideoRV):
             drives += signal(labels, design, given["loadings"]).reshape(full)
         alive = np.broadcast_to(given["seen"], shape).any(axis=0).reshape(full[1:])
         recursion = Recursion(theta.terms, theta.mix, labels, alive & (labels >= 0)[..., None])
+        rho = np.sqrt(theta.factors[labels])
         for drive, age in zip(drives, stencil.ages(edges), strict=True):
             if not age:
                 recursion.restart()
-            rho = np.sqrt(theta.factors[labels, :, age])
-            drive[:] = recursion.step((rho * drive)[..., None])[..., 0]
+            drive[:] = recursion.step((rho[..., age] * drive)[..., None])[..., 0]
         return given["pixel_mean"] + drives.reshape(shape)
 
 
@@ -100,8 +100,8 @@ class LocalVideo(parts.Video):
     color_mix : tensor_like, shape ([layer, ]channel, channel_bis), optional
         M, as in `Params`. By default, the identity.
     line_frequency, line_amplitude : tensor_like, shape (layer, line), optional
-        Steady rhythms, as in `Params`. The pixels have loadings on the states, then on a cosine
-        for each line, and then on a sine for each.
+        Steady rhythms, as in `Params`, but the amplitude is that in the errors. The pixels have
+        loadings on the states, then on a cosine for each line, and then on a sine for each.
     covariates : tensor_like, shape (time, covariate), optional
         Known signals, on which the pixels' last loadings lie. Pass their number to
         `PixelLoadings` as `flat`.

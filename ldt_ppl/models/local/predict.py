@@ -7,11 +7,12 @@ from itertools import islice
 
 import numpy as np
 
-from ldt_ppl.models.local import gaps, tails, waves
+from ldt_ppl.models import layered
+from ldt_ppl.models.local import gaps, stencil, tails, waves
 from ldt_ppl.models.local.gap_field import GapField
 from ldt_ppl.models.local.recursion import Recursion
 from ldt_ppl.models.local.score import log_densities
-from ldt_ppl.models.local.state import Filled, LocalTheta
+from ldt_ppl.models.local.state import Filled, LocalTheta, pixel_signal
 from ldt_ppl.models.predict import Moments, PointEstimate, Predictor, Rng, SharedPredictor, Values
 from ldt_ppl.models.state import FLOOR
 from ldt_ppl.statespace import chain, stationary
@@ -65,6 +66,33 @@ class LocalPredictor(Predictor):
         for _ in range(ROUNDS if self.loadings.size else 0):
             field = self._field(Filled(self.series, self.theta.mix, field.mean()))
         return field
+
+    def _of_states(self, rng: Rng) -> np.ndarray | float:
+        """(G,): the variance that the gaps owe to the states' uncertainty.
+
+        Only errors that read no gap of their own series count as evidence, so the states of a blank
+        frame are known only from the frames around it. A first state is taken to vary as the others
+        do: its own parameters were fitted to the frame as it was filled in.
+        """
+        if not self.loadings.size:
+            return 0.0
+        series, theta, seen = self.series, self.theta, self.series.seen.copy()
+        for lag in range(1, OPENING + 1):
+            seen[:, lag:] &= series.seen[:, :-lag]
+        seen = seen.T.reshape(-1, *series.frame_shape)
+        blank = Series.from_video(np.zeros(seen.shape), 0.0, seen)
+        loadings, first = [self.loadings] * len(self.member), self._states.second.mean(axis=1)
+        dynamics = replace(theta.dynamics, initial_cov=theta.dynamics.initial_cov + first)
+        evidence = layered.evidence(blank, self.member / self.scales, loadings)[0]
+        conditional = chain.condition(dynamics, evidence.over(theta.noise_var), series.edges)
+        conditional = conditional._replace(offset=0 * conditional.offset)
+        rho = np.sqrt(theta.factors[..., stencil.ages(series.edges)])[self.labels]
+        noise = rng.standard_normal((DRAWS, *conditional.offset.shape))
+        noise /= np.sqrt(np.mean(noise**2, axis=0))  # or luck would set a whole frame's variance
+        draws = (chain.sample(conditional, x) for x in noise)
+        return self._gaps.squared_changes(
+            rho * pixel_signal(self.labels, self.loadings, x) for x in draws
+        )
 
     @cached_property
     def _values(self) -> np.ndarray:
@@ -192,7 +220,9 @@ class LocalPredictor(Predictor):
             variance = np.where(self.series.seen, self.floor, self.variance)
             if len(self.series.holes[0]):
                 rng = np.random.default_rng(0)
-                variance[self.series.holes[:2]] = self._gaps.variance(DRAWS, rng)
+                variance[self.series.holes[:2]] = self._gaps.variance(DRAWS, rng) + self._of_states(
+                    rng
+                )
             yield self.rows, self._values[self.rows], variance[self.rows]
             return
         recursion, dynamics = self._after_the_clip(), self._dynamics
