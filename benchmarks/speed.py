@@ -1,6 +1,6 @@
 """Each kind of work beside its baseline, in one run, in float64 and on equal threads.
 
-    python benchmarks/speed.py [--threads N] [--clip FILE] [ROW ...]
+    python benchmarks/speed.py [--threads N] [--clip FILE] [--scenes DIR] [ROW ...]
 
 Each row first checks that both sides give the same answer, where they compute the same thing.
 """
@@ -15,9 +15,10 @@ from importlib import import_module
 from pathlib import Path
 
 GROUPS = {
-    "products": ("sweeps", "fit", "local", "gaps"),
+    "scenes": ("flow", "segment", "first_run"),
+    "products": ("sweeps", "gaps"),
     "peers": ("stock", "path", "smoother"),
-    "whole": ("threads", "synthesis", "scaling", "commands"),
+    "whole": ("threads", "synthesis", "scaling", "memory", "commands"),
 }
 ROWS = {row: module for module, rows in GROUPS.items() for row in rows}
 
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", choices=ROWS, help="default: all")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--clip", type=Path, help="a video for the rows of 145×256×120")
+    parser.add_argument("--scenes", type=Path, help="a folder of videos, for `flow` and `segment`")
     args = parser.parse_args()
     # Set before NumPy and JAX load, and inherited by the rows that start a process.
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(args.threads)

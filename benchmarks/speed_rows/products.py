@@ -80,21 +80,6 @@ def _fitter(video: np.ndarray, **options: str) -> Callable[[], ldt.Fit]:
     return lambda: ldt.fit(video, 3, random_seed=0, progressbar=False, **options)
 
 
-def _in_floors(work: str, job: Callable[[], object], limit: int, rounds: int) -> str:
-    product = floor()
-    ours, base = side_by_side(job, lambda: [product() for _ in range(200)], rounds=rounds)
-    return at_most(work, ours, "the floor", base / 200, limit)
-
-
-def fit() -> Iterator[str]:
-    yield _in_floors("Default `fit`, warm", _fitter(standard_video()), 500, 3)
-
-
-def local() -> Iterator[str]:
-    job = _fitter(standard_video(), model="local")
-    yield _in_floors("The same with the local model", job, 900, 1)
-
-
 def gaps() -> Iterator[str]:
     video = standard_video().astype(np.float32)
     holed = np.where(np.random.default_rng(0).random(video.shape) < 0.2, np.nan, video)

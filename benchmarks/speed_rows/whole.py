@@ -7,10 +7,12 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import ldt_ppl as ldt
+from ldt_ppl import models
 from speed_rows.common import (
     at_most,
     faster,
@@ -35,25 +37,25 @@ if hasattr(os, "sched_setaffinity"):
 ldt.fit(video[:30, :48, :48], 2, max_iter=1, draws=1)
 times, fits, square = [], [], np.ones((300, 300))
 products = lambda: sum((square @ square)[0, 0] for _ in range(300))
-for count in (2, 1) * 6:
+for count in (2, 1) * 3:
     with threadpool_limits(count, "blas"):
         began = time.perf_counter()
-        fits = [*fits[:1], ldt.fit(video, 2, random_seed=0)]
+        fits = [*fits[:1], ldt.fit(video, random_seed=0)]
         middle = time.perf_counter()
         together(products, products)
         times.append((middle - began, time.perf_counter() - middle))
-    assert all(getattr(fits[-1], x).equals(getattr(fits[0], x)) for x in ("label_probs", "states"))
+    assert all(getattr(fits[-1], x).equals(getattr(fits[0], x)) for x in ("labels", "label_probs"))
 result = np.reshape(times, (-1, 2, 2)).min(axis=0).T.tolist()
 """
 
 
 def threads(clip: Path | None) -> Iterator[str]:
-    """The best of six runs. The second row says what the machine's second core is worth."""
+    """The best of three runs. The second row says what the machine's second core is worth."""
     video = larger_video(clip)
     found = in_new_process(TWO_THREADS, video, OPENBLAS_NUM_THREADS="2")
     works = f"Default `fit` of {size_of(video)}", "For comparison, two runs of matrix products,"
     for work, (two, one) in zip(works, found, strict=True):
-        yield faster(f"{work} on two threads", two, "one thread", one, 1.6)
+        yield faster(f"{work} on two threads", two, "one thread", one, 1.7)
 
 
 def synthesis(clip: Path | None) -> Iterator[str]:
@@ -76,26 +78,49 @@ def _cost[R](job: Callable[[int], R]) -> tuple[float, float, R]:
     return time.perf_counter() - began, peak, found
 
 
-def _costs(video: np.ndarray) -> dict[str, tuple]:
-    """The numbers of iterations and draws are fixed, so that only the size differs."""
-    quiet = {"random_seed": 0, "progressbar": False}
-    chains = {"chains": 1, "cores": 1, "quiet": True, "compute_convergence_checks": False}
-    *costs, fitted = _cost(lambda n: ldt.fit(video, 3, max_iter=n, tol=0, draws=n, **quiet))
-    return {
-        "fit": tuple(costs),
-        "sample": _cost(lambda n: fitted.sample(2 * n, tune=n, **chains, **quiet))[:2],
-        "monitor": _cost(lambda _: fitted.monitor(video, progressbar=False))[:2],
-    }
+def _costs(video: np.ndarray, k: int = 3, model: str = "local") -> tuple[float, float, float]:
+    """A fit's seconds, its peak bytes, and the estimate by which it would be refused.
+
+    The numbers of iterations and draws are fixed, so that only the size differs.
+    """
+    stripes = np.indices(video.shape[1:3])[1] * k // video.shape[2]
+    options = {"model": model, "tol": 0, "random_seed": 0, "progressbar": False}
+    with mock.patch("ldt_ppl.fitting.plan.require_memory") as asked:
+        took, peak, _ = _cost(
+            lambda n: (
+                ldt.fit(video, k, init=stripes, max_iter=n, draws=n, **options)
+                if k > 3
+                else ldt.fit(video, k, max_iter=n, draws=n, **options)
+            )
+        )
+    return took, peak, max(call.args[0] for call in asked.call_args_list)
 
 
 def scaling() -> Iterator[str]:
     _costs(standard_video((48, 48), 60))
     base = _costs(standard_video())
-    for name, size in {"pixels": {"shape": (352, 500)}, "frames": {"frames": 600}}.items():
-        for job, (took, peak) in _costs(standard_video(**size)).items():
-            work = f"Ten times the {name}: `{job}`"
-            yield at_most(f"{work}, time", took, "standard", base[job][0], 13)
-            yield at_most(f"{work}, memory", peak, "standard", base[job][1], 13, megabytes)
+    larger = {
+        "pixels": (standard_video((352, 500)), 3),
+        "frames": (standard_video(frames=600), 3),
+        "layers": (standard_video(), 30),
+    }
+    for name, job in larger.items():
+        (took, peak, estimate), work = _costs(*job), f"`fit` of ten times the {name}"
+        yield at_most(f"{work}: time", took, "standard", base[0], 11)
+        yield at_most(f"{work}: memory", peak, "standard", base[1], 11, megabytes)
+        yield at_most(f"{work}: memory", peak, "the estimate", estimate, 1, megabytes)
+
+
+def memory() -> Iterator[str]:
+    """The peak of each model, on a colour video with gaps."""
+    video = np.stack([standard_video((64, 80))] * 3, axis=-1).astype(np.float32)
+    video += np.random.default_rng(0).normal(0, 0.1 * video.std(), video.shape)
+    video[np.random.default_rng(0).random(video.shape[:3]) < 0.2] = np.nan
+    for model in models.NAMES:
+        _costs(video[:20, :16, :16], model=model)
+        _, peak, estimate = _costs(video, model=model)
+        work = f"Memory of the {model} model, in colour with gaps"
+        yield at_most(work, peak, "the estimate", estimate, 1, megabytes)
 
 
 def commands() -> Iterator[str]:
@@ -111,29 +136,11 @@ def commands() -> Iterator[str]:
             "`ldt-ppl --help`": ["--help"],
             "A mistyped option": ["segment", "a.mp4", "--layrs", "2"],
             "A mistyped path": ["segment", "a.mp4", "--layers", "2", "--out", "out"],
-            "`ldt-ppl demo`, second run": ["demo", "--force"],
         }
         jobs = [lambda words=words: python("-c", MAIN, *words) for words in lines.values()]
         *times, base = side_by_side(*jobs, lambda: python("-c", "import pymc"), rounds=2)
         baseline = f"`import pymc`: {seconds(base)}"
         for (name, words), ours in zip(lines.items(), times, strict=True):
             output = python("-X", "importtime", "-c", MAIN, *words)
-            if words[0] == "demo":
-                assert "Rand index" in output
-                yield row(
-                    name,
-                    seconds(ours),
-                    baseline,
-                    f"{ours - base:.1f} s more",
-                    "≤ 8 s more",
-                    ours - base <= 8,
-                )
-            else:
-                yield row(
-                    name,
-                    seconds(ours),
-                    baseline,
-                    f"{ours / base:.2f}×",
-                    "no PyMC",
-                    " pymc\n" not in output,
-                )
+            ratio, light = f"{ours / base:.2f}×", " pymc\n" not in output
+            yield row(name, seconds(ours), baseline, ratio, "no PyMC", light)

@@ -1,6 +1,7 @@
 """Prepare a video for the search and for EM: its flaws, its label prior and its centred series."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -13,7 +14,7 @@ from ldt_ppl.labels.estimation import edge_couplings
 from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.models.base import Model
 from ldt_ppl.runtime.hooks import collecting, warn
-from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.runtime.threads import serial_blas, together
 from ldt_ppl.search.reduced import step_of
 from ldt_ppl.video.footage import Footage, check_footage
 from ldt_ppl.video.grid import OPENING
@@ -40,8 +41,11 @@ def find_corrections(
             found = camera.with_clip_exposures(video, inside, source.edges, found)
         if correct:
             found = camera.with_frame_exposures(video, found)
-            found.attrs["shake"] = shake_size(video, found)
-            found = camera.with_passers(video, inside, found)
+            shake, found = together(
+                partial(shake_size, video, found),
+                partial(camera.with_passers, video, inside, found),
+            )
+            found.attrs["shake"] = shake
     for message in camera.messages(found):
         warn(message, VideoWarning)
     return found

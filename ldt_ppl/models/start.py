@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ldt_ppl.models.state import Problem
+from ldt_ppl.runtime.threads import map_tasks
 from ldt_ppl.statespace.dynamics import Dynamics, first_and_later
 from ldt_ppl.statespace.linalg import floored
 from ldt_ppl.statespace.rhythms import Lines, Rhythm, find_rhythms, without
@@ -60,7 +61,7 @@ def layer_rhythms(problem: Problem, labels: np.ndarray, k: int) -> list[list[Rhy
         rows = _sample(series, labels, layer, SAMPLE // 4)
         return find_rhythms(to_one_contrast(series.values[rows]), series.seen[rows], series.edges)
 
-    return problem.memo("rhythms", (series, labels), lambda: [find(j) for j in range(k)])
+    return problem.memo("rhythms", (series, labels), lambda: list(map_tasks(find, range(k))))
 
 
 def _stacked(rhythms: Iterable[Rhythm], frames: int) -> np.ndarray:

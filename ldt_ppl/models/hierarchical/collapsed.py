@@ -129,12 +129,22 @@ def _present(layers: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(layers.ravel().astype(np.intp) + 1)[1:])
 
 
+@kernel(fastmath=True)
+def _multiply(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> None:
+    old = np.empty(vectors.shape[1])
+    for m in range(len(vectors)):
+        if layers[m] >= 0:
+            for a in range(len(old)):
+                old[a], vectors[m, a] = vectors[m, a], 0.0
+            for a in range(len(old)):
+                for b in range(len(old)):
+                    vectors[m, b] += old[a] * matrices[layers[m], a, b]
+
+
 def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each row by its layer's matrix; -1 copies it."""
     result = np.array(vectors, dtype=float, order="C")
-    for j in _present(layers) if result.size else ():
-        rows = np.flatnonzero(layers == j)
-        result[rows] = result.take(rows, axis=0) @ matrices[j]
+    _multiply(result, layers.astype(np.int16, copy=False), np.array(matrices, float, order="C"))
     return result
 
 
@@ -203,8 +213,12 @@ class Collapsed:
             log_dets = np.zeros((len(slots), part.stop - part.start))
             for j in _present(here) if n else ():
                 own = series.per_series(here[s := self.slot[j]] == j)
-                at = part if own.all() else part.start + np.flatnonzero(own)
-                self.u[s, at] = series.of_layer(j)[at] @ whitened[j]
+                at = part.start + np.flatnonzero(own)
+                if 3 * len(at) > len(own):  # cheaper than to gather them
+                    u = series.of_layer(j)[part] @ whitened[j]
+                    np.copyto(self.u[s, part], u, where=own[:, None])
+                else:
+                    self.u[s, at] = series.of_layer(j)[at] @ whitened[j]
                 for some, factors, logs in self._factors(j, gappy[own[gappy - part.start]]):
                     _solve(factors, self.u[s], some, transposed=False)
                     log_dets[s, some - part.start] = logs
@@ -237,7 +251,7 @@ class Collapsed:
     def _unwhitened(self, u: np.ndarray, layers: np.ndarray, part: slice) -> np.ndarray:
         """Wᵀu for some series, with the W of their own layer and gaps. It overwrites `u`."""
         gappy = self._gappy_in(part)
-        for j in np.setdiff1d(layers[gappy], -1):
+        for j in _present(layers[gappy]):
             for rows, factors, _ in self._factors(j, gappy[layers[gappy] == j]):
                 _solve(factors, u, rows - part.start, transposed=True)
         return by_layer(u, layers[part], self.roots)

@@ -7,6 +7,7 @@ import numpy as np
 from ldt_ppl.models.local import stencil, waves
 from ldt_ppl.models.local.state import Filled, LocalTheta
 from ldt_ppl.models.state import Problem, State
+from ldt_ppl.runtime.threads import map_tasks
 from ldt_ppl.video.series import Series
 
 RIDGE = 1e-10  # of a Gram matrix's mean diagonal; it settles terms that no data reach
@@ -45,18 +46,23 @@ def best_terms(
         waves.window(filled.video.shape[:2]),
     )
     known: dict = problem.memo("waves", (problem.lattice,), dict)
-    for j, d in np.argwhere((counts > 1) & (len(later) > 0)):
+
+    def best(task: tuple[int, int]) -> np.ndarray:
+        j, d = task
         q, noise = state.probs[j] * filled.alive[:, d], theta.noise_var[j] * theta.channel_var[j, d]
         gram = (grams[j, d] / noise + prior) / counts[j, d]
         if q.sum() < min(TINY_LAYER, len(q) / 20):
-            terms[j, d] = waves.stabilized(least_squares(gram), gram[0, 0])
-            continue
+            return waves.stabilized(least_squares(gram), gram[0, 0])
         seen = q.reshape(window.shape) * window
         if (j, d) not in known or np.abs(q - known[j, d][0]).sum() > MOVED * q.sum():
             known[j, d] = q, waves.measured(filled.mixed(j)[:, :, d], later, seen, away[j], floor)
         scale = np.average(q / (weights[j] + 1e-300), weights=seen.ravel() ** 2)
         target = known[j, d][1] / [[max(noise * scale, floor)], [1], [1]]
-        terms[j, d] = waves.best_terms(gram, target, q.sum(), terms[j, d])
+        return waves.best_terms(gram, target, q.sum(), terms[j, d])
+
+    tasks = [(j, d) for j, d in np.argwhere((counts > 1) & (len(later) > 0))]
+    for task, found in zip(tasks, list(map_tasks(best, tasks)), strict=True):
+        terms[task] = found
     return terms
 
 
