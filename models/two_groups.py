@@ -59,6 +59,8 @@ def sample(videos: list[xr.DataArray], treated: np.ndarray, draws: int = 150) ->
             initvals={"frequency": np.array(start)},
             var_names=["control", "difference", "spread", "frequency"],
             random_seed=0,
+            quiet=True,
+            compute_convergence_checks=False,  # az.summary shows them
         )
 
 

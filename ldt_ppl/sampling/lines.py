@@ -7,6 +7,7 @@ only the factors that they appear in, and each layer's likelihood of its lines.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.sampling.reader import Reader
 from ldt_ppl.sampling.steps import Conjugate
-from ldt_ppl.sampling.texture import find_texture, taken_by
+from ldt_ppl.sampling.texture import find_texture, logp_of, taken_by
 from ldt_ppl.statespace.rhythms import Lines
 
 MOST_STEPS = 30  # by which a slice is widened
@@ -143,9 +144,11 @@ class _Recording:
     def lines(self, point: Point) -> Lines:
         return Lines(*(np.array(self.read.inputs[name](point), float) for name in OF_LINES))
 
-    def log_likelihood(self, point: Point) -> float:
-        rows = zip(self.layers, *self.lines(point), strict=True)
-        return sum(of(tuple(frequency), tuple(amplitude)) for of, frequency, amplitude in rows)
+    def log_likelihood(self, frequency: np.ndarray, amplitude: np.ndarray) -> float:
+        rows = zip(self.layers, frequency.tolist(), amplitude.tolist(), strict=True)
+        return sum(
+            of(tuple(frequencies), tuple(amplitudes)) for of, frequencies, amplitudes in rows
+        )
 
     def pixels(self, point: Point) -> Point:
         sweep, names = self.sweep, self.read.free
@@ -180,9 +183,11 @@ class LineSlice(BlockedStep):
         for rv, value in zip(vars, self.vars, strict=True):
             children = _children(model, rv)
             videos = _videos([x for x in children if x in model.observed_RVs])
-            logp = model.logp([rv, *(x for x in children if x not in videos)])
-            inputs = list(explicit_graph_inputs([logp]))
-            function = pm.compile(inputs, logp, mode="FAST_COMPILE")
+            lines = [parameters_of(video)[name] for video in videos for name in OF_LINES]
+            outputs = [logp_of(model, [rv, *(x for x in children if x not in videos)])]
+            outputs += model.replace_rvs_by_values(lines)
+            inputs = list(explicit_graph_inputs(outputs))
+            function = pm.compile(inputs, outputs, mode="FAST_COMPILE")
             names = [str(x.name) for x in inputs], [str(x.name) for x in videos]
             self._blankets[str(value.name)] = (function, *names)
             for video in (x for x in videos if x.name not in self._readers):
@@ -216,6 +221,8 @@ class LineSlice(BlockedStep):
         """It writes `x` into the point."""
         point[name][at] = x
         function, inputs, own = self._blankets[name]
-        if not np.isfinite(prior := float(function(*(point[k] for k in inputs)))):
+        prior, *lines = function(*(point[k] for k in inputs))
+        if not np.isfinite(prior):
             return -np.inf
-        return prior + sum(videos[k].log_likelihood(point) for k in own)
+        pairs = zip(own, batched(lines, len(OF_LINES)), strict=True)
+        return float(prior) + sum(videos[k].log_likelihood(*pair) for k, pair in pairs)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape
@@ -104,7 +106,7 @@ def find_texture(model: pm.Model, variables: Sequence[Tensor]) -> Texture:
     ops = {role: rv.owner.op for role, rv in priors.items()}
     inputs = dict(zip(inputs, values, strict=True))
     if others:
-        inputs["state_factor"] = model.logp(others)
+        inputs["state_factor"] = logp_of(model, others)
     return Texture(kind, str(video.name), inputs, in_point, ops)
 
 
@@ -115,6 +117,20 @@ def _members(model: pm.Model, video: Tensor) -> dict[str, Tensor]:
         for role, rv in parameters_of(video).items()
         if rv in model.basic_RVs and isinstance(rv.owner.op, ROLES.get(role, ()))
     }
+
+
+def logp_of(model: pm.Model, factors: Sequence[Tensor]) -> Tensor:
+    """As `model.logp(factors)`, which would first spend a second on the logp of each video."""
+    above = set(ancestors(factors))
+    values = {rv: x for rv, x in model.rvs_to_values.items() if rv in above}
+    transforms = {rv: model.rvs_to_transforms[rv] for rv in values}
+    variables = [x for x in factors if x in values]
+    terms = model.replace_rvs_by_values([x for x in factors if x not in values])
+    if variables:
+        terms += transformed_conditional_logp(
+            variables, rvs_to_values=values, rvs_to_transforms=transforms
+        )
+    return pt.sum([term.sum() for term in terms])
 
 
 def taken_by(model: pm.Model, video: Tensor) -> set[Tensor]:

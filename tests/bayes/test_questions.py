@@ -1,6 +1,7 @@
 """The posterior's measures, priors on a frequency, several recordings, and comparison."""
 
 import runpy
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from scipy import ndimage, special, stats
 import ldt_ppl as ldt
 from ldt_ppl.diagnostics.posterior import in_measures
 from ldt_ppl.errors import ConvergenceWarning, InputError, UnsupportedModelError
-from ldt_ppl.sampling import chains
+from ldt_ppl.sampling import chains, lines
 
 SCENE = ldt.datasets.simulate(2, shape=(8, 10), frames=24, state_dim=2, random_seed=0)
 QUIET = {"cores": 1, "random_seed": 0, "progressbar": False}
@@ -145,6 +146,35 @@ def test_the_slice_step_matches_a_posterior_on_a_grid():
     oracles.assert_mean(both[0], joint.ravel() @ both[1] / joint.sum(), batches=20)
 
 
+@pytest.mark.parametrize("flaw", [1.0, -1.0])
+def test_the_slice_step_keeps_the_joint_distribution(flaw, monkeypatch):
+    """Geweke's test, with heavy tails. A likelihood of the wrong sign must fail it."""
+    right, rng = lines._Recording.log_likelihood, np.random.default_rng(0)
+    monkeypatch.setattr(lines._Recording, "log_likelihood", lambda *x: flaw * right(*x))
+    with pm.Model() as graph:
+        f, s = pm.Normal("f", 0.2, 0.05, shape=(1, 1)), ldt.PixelScales("s", 8.0, shape=(1, 2))
+        given = [[0, 0]], None, ldt.PixelLoadings("c", s, shape=(1, 2, 2)), s, np.zeros((1, 40))
+        more = {"line_frequency": f, "line_amplitude": [[1.0]], "noise_dof": [5.0]}
+        ldt.LocalVideo("y", *given, [1.0], **more, observed=pm.Data("frames", np.zeros((6, 1, 2))))
+    step, found = ldt.step_methods(graph)[-1], []
+    point = {"f": np.full((1, 1), 0.2), "s": np.ones((1, 2)), "c": np.ones((1, 2, 2))}
+    step.setup_chain(rng, tune=0, draws=400)
+    step._widths["f"] = np.full((1, 1), 0.15)
+
+    def signal():
+        return oracles.waves(point["f"], np.ones((1, 1)), 6)[0] @ point["c"][0].T
+
+    for _ in range(400):
+        y = signal() + np.sqrt(point["s"] * 3 / 5) * rng.standard_t(5, (6, 2))
+        graph["frames"].set_value(y[:, None])
+        point = step.step(point)[0]
+        z, squares = (point["f"].item() - 0.2) / 0.05, np.mean(point["c"].T ** 2 / point["s"].T)
+        inside = np.mean(np.abs(y - signal()) < np.sqrt(point["s"] * 3 / 5) * stats.t.isf(0.25, 5))
+        found.append([z, z**2, np.mean(1 / point["s"]), squares, inside])
+    with pytest.raises(AssertionError) if flaw != 1 else nullcontext():
+        oracles.assert_mean(np.array(found), [0, 1, 1, 1, 0.5], batches=20)
+
+
 def frequency(fit, prior, draws=25, fixed=()):
     idata = fit.sample(draws, tune=3, chains=1, fixed=fixed, priors={"frequency": prior}, **QUIET)
     return idata["posterior"].isel(chain=0, layer=0, draw=slice(draws // 3, None))
@@ -194,8 +224,7 @@ def test_a_prior_that_cannot_be_had_is_refused_with_its_cause(model, name, words
 
 @pytest.mark.slow
 def test_the_two_groups_differ_by_what_their_recordings_do(monkeypatch):
-    quick = {"cores": 1, "quiet": True, "compute_convergence_checks": False}
-    monkeypatch.setattr(pm, "sample", partial(pm.sample, **quick))
+    monkeypatch.setattr(pm, "sample", partial(pm.sample, cores=1))
     example = runpy.run_path(str(Path(__file__).parents[2] / "models/two_groups.py"))
     true, treated = np.array([11.9, 12.1, 12.0, 13.1, 12.9, 13.0]), np.repeat([0, 1], 3)
     videos = example["recordings"](true, np.random.default_rng(0))
