@@ -79,12 +79,6 @@ def _spread(
     return area * total
 
 
-def cost_of_layers(sums: np.ndarray, weights: np.ndarray) -> float:
-    """The first term of the cost for layers with these `sums`."""
-    work = np.empty((DIM + 1, DIM))
-    return sum(_spread(layer, layer, 0.0, weights, work) for layer in np.ascontiguousarray(sums))
-
-
 @kernel()
 def _add(target: np.ndarray, source: np.ndarray, sign: float) -> None:
     for i in range(len(target)):

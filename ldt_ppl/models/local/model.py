@@ -154,7 +154,7 @@ class Local(_OnErrors):
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
         local, k, parts, openings = _local(theta), len(theta.noise_var), [], []
-        for point in draws:
+        for point in list(draws):  # the chain's own errors are freed first
             labels = point["labels"].ravel()
             filled = Filled(problem.series, local.mix, point["gaps"])
             errors, none = filled.own(local, labels), Paths.none(k, problem.series.n_frames)

@@ -6,7 +6,6 @@ begin, and then the number of frames. `terms` are (layer, channel, offset), and 
 weight only the first offsets.
 """
 
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +20,7 @@ RUN = 1024  # values that are filtered at once, so that their sums stay in the c
 AT_ONCE = 8  # offsets in one pass over a run
 SAMPLE = 60_000  # values from which EM estimates a layer's terms
 FEWEST = 500  # pixels among them, however long the clip
-BAND = 16  # rows in one thread's turn
+BAND = 32  # rows in one thread's turn
 
 
 def reach_of(n_terms: int) -> int:
@@ -50,14 +49,14 @@ def _filter(
     terms: np.ndarray,
     gains: np.ndarray,
     layers: np.ndarray,
-    first_row: int,
     d: int,
     out: np.ndarray,
 ) -> None:
     """Filter channel `d` of some rows, a run of pixels of one layer at a time.
 
-    `padded` has zeros around the frame, and `OPENING` frames of them before each clip.
-    `steps` lead from a value to its regressors, and `gains` are (layer, channel, time).
+    `padded` also has the rows around them, zeros around the frame, and `OPENING` frames of zeros
+    before each clip. `steps` lead from a value to its regressors, and `gains` are (layer, channel,
+    time).
     """
     cols, width, flat = layers.shape[1], padded.shape[2], padded.ravel()
     margin, most = (padded.shape[1] - cols) // 2, max(RUN // width, 1)
@@ -69,7 +68,7 @@ def _filter(
             while count < most and col + count < cols and layers[row, col + count] == j:
                 count += 1
             if j >= 0:
-                own = ((first_row + row + margin) * padded.shape[1] + col + margin) * width
+                own = ((row + margin) * padded.shape[1] + col + margin) * width
                 for i in range(count * width):
                     room[i] = flat[np.uintp(own + i)]
                 for k in range(len(steps)):
@@ -110,23 +109,24 @@ def filtered(
     )
     # Float32 is twice as fast, and its rounding is far below the floor of the noise.
     single = u.size >= LARGE and 1e-20 < np.abs(u[::4, ::4]).max() < 1e20
-    shape = rows + 2 * margin, cols + 2 * margin, frames + OPENING * (len(edges) - 1)
-    padded, more = np.zeros(shape, np.float32 if single else float), -terms.shape[2] % AT_ONCE
-    steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, padded[0].size, shape[2]], (0, more))
-    terms = np.pad(terms, ((0, 0), (0, 0), (0, more))).astype(padded.dtype)
+    dtype, more = np.float32 if single else float, -terms.shape[2] % AT_ONCE
+    shape = cols + 2 * margin, frames + OPENING * (len(edges) - 1)
+    steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, np.prod(shape), shape[1]], (0, more))
+    terms = np.pad(terms, ((0, 0), (0, 0), (0, more))).astype(dtype)
 
-    def copy(d: int, band: slice) -> None:
-        frame = padded[margin:-margin, margin:-margin][band]
-        for clip, (start, end) in enumerate(pairwise(edges), 1):
-            frame[..., start + OPENING * clip : end + OPENING * clip] = u[band, :, d, start:end]
+    def block(band: slice) -> None:
+        if images[:, band].max() < 0:
+            return
+        near = slice(max(band.start - margin, 0), min(band.stop + margin, rows))
+        padded = np.zeros((band.stop - band.start + 2 * margin, *shape), dtype)
+        frame = padded[near.start - band.start + margin :][: near.stop - near.start, margin:-margin]
+        for d in range(channels):
+            for clip, (start, end) in enumerate(pairwise(edges), 1):
+                frame[..., start + OPENING * clip : end + OPENING * clip] = u[near, :, d, start:end]
+            for image, errors in zip(images, out, strict=True):
+                _filter(padded, steps, edges, terms, gains, image[band], d, errors[band])
 
-    def block(d: int, band: slice) -> None:
-        for image, errors in zip(images, out, strict=True):
-            _filter(padded, steps, edges, terms, gains, image[band], band.start, d, errors[band])
-
-    for d in range(channels):
-        for_blocks(partial(copy, d), rows, BAND)
-        for_blocks(partial(block, d), rows, BAND)
+    for_blocks(block, rows, BAND)
     return out.reshape(*layers.shape, channels, frames)
 
 
