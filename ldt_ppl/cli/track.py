@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from typer import Option
+
 import ldt_ppl
 from ldt_ppl.cli import options as opt
 from ldt_ppl.cli.console import exit_code, say
+from ldt_ppl.cli.segment import Layers
 from ldt_ppl.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +19,7 @@ FILES = ("track.nc", "labels.npy", "areas.csv", "overlay.mp4")
 
 def track(
     videos: opt.Videos,
-    layers: Annotated[int, opt.option("K", "How many, in the whole clip.", min=1)],
+    layers: Layers = None,
     out: opt.Out = None,
     frames: opt.Frames = None,
     max_side: opt.MaxSide = 256,
@@ -27,6 +30,7 @@ def track(
     fps: opt.Fps = None,
     drop_repeats: opt.DropRepeats = True,
     stabilize: opt.Stabilize = None,
+    correct: Annotated[bool, Option(help="Allow for the camera's other flaws.")] = True,
     max_iter: opt.MaxIter = None,
     init: Annotated[Path | None, opt.option("FILE.nc", "Start from this fit or track.")] = None,
     seed: opt.Seed = 0,
@@ -45,7 +49,9 @@ def track(
         clip = reading.read(videos)
         say(*clip.notes)
         options = opt.given(max_iter=max_iter, init=init and ldt_ppl.load(init), mask=clip.mask)
-        result = ldt_ppl.track(clip.video, layers, random_seed=seed, **options)
+        result = ldt_ppl.track(
+            clip.video, layers or "auto", random_seed=seed, correct=correct, **options
+        )
         result.save(stage("track.nc"))
         write_labels(result.labels.values, stage("labels.npy"))
         _areas(result).to_csv(stage("areas.csv"), index=False)

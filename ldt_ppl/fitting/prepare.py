@@ -23,7 +23,7 @@ from ldt_ppl.video.series import Series
 
 
 def find_corrections(
-    source: Footage, correct: bool, pixel_scales: bool = True
+    source: Footage, correct: bool, pixel_scales: bool = True, *, passers: bool = True
 ) -> xr.Dataset | None:
     """Warns of the flaws that it finds. The clips' own lights are no flaw, and always count.
 
@@ -43,7 +43,7 @@ def find_corrections(
             found = camera.with_frame_exposures(video, found)
             shake, found = together(
                 partial(shake_size, video, found),
-                partial(camera.with_passers, video, inside, found),
+                lambda: camera.with_passers(video, inside, found) if passers else found,
             )
             found.attrs["shake"] = shake
     for message in camera.messages(found):

@@ -1,7 +1,7 @@
 """`track`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -13,10 +13,12 @@ from ldt_ppl.checks import (
     label_image,
     real_array,
     whole_number,
+    yes_or_no,
 )
 from ldt_ppl.errors import ConvergenceWarning, InputError
 from ldt_ppl.fitting import em
 from ldt_ppl.fitting.plan import check_layers
+from ldt_ppl.fitting.prepare import find_corrections, fitted_and_searched
 from ldt_ppl.fitting.schemes import Gibbs
 from ldt_ppl.labels.prior import label_frames
 from ldt_ppl.models.moving.model import MODEL
@@ -27,7 +29,6 @@ from ldt_ppl.runtime.hooks import warn
 from ldt_ppl.runtime.memory import require_memory
 from ldt_ppl.runtime.progress import Report, reporting
 from ldt_ppl.runtime.threads import serial_blas
-from ldt_ppl.search import explore
 from ldt_ppl.tracking import start
 from ldt_ppl.tracking.cells import describe
 from ldt_ppl.tracking.tracks import Track, params_of, theta_of
@@ -39,7 +40,7 @@ FEWEST_FRAMES = 4
 
 def track(
     video: Any,
-    n_layers: int,
+    n_layers: int | Literal["auto"] = "auto",
     *,
     mask: Any = None,
     init: Any = None,
@@ -49,6 +50,7 @@ def track(
     chains: int = 2,
     random_seed: Seed = None,
     progressbar: bool = True,
+    correct: bool = True,
 ) -> Track:
     """Split a video into layers that move, so that each frame has labels of its own.
 
@@ -59,8 +61,8 @@ def track(
     ----------
     video : array_like, shape (time, row, col[, channel])
         As for `fit`.
-    n_layers : int
-        How many layers there are in the whole clip.
+    n_layers : int or "auto", default "auto"
+        How many layers there are in the whole clip. With "auto", `init` gives it or it is found.
     mask : array_like of bool, shape (row, col), optional
         True for pixels to leave out. Their label is -1.
     init : array_like of int, Fit or Track, optional
@@ -78,6 +80,8 @@ def track(
         The same seed gives the same result.
     progressbar : bool, default True
         Whether to show progress in a terminal or a notebook.
+    correct : bool, default True
+        Allow for the camera's flaws, as `fit` does. What passes is kept.
 
     Returns
     -------
@@ -99,19 +103,23 @@ def track(
     """
     limits = em.Limits.checked(max_iter, MODEL.tol if tol is None else tol, draws, chains)
     rng, array = generator(random_seed), video_array(video)
-    _check_memory(array.shape, whole_number(n_layers, "n_layers"), limits)
+    k: Any = None if isinstance(n_layers, str) and n_layers == "auto" else n_layers
+    _check_memory(array.shape, 2 if k is None else whole_number(k, "n_layers"), limits)
     if isinstance(init, Track | FitRecord) and mask is None:
         same = np.array_equal(init.video, array, equal_nan=True)
         mask = (init.labels.values < 0).reshape(-1, *array.shape[1:3])[0] if same else None
     footage = check_footage(video, mask)
-    k = check_layers(n_layers, footage)
+    k = k and check_layers(k, footage)
     if (frames := footage.seen().reshape(len(array), -1).any(axis=1).sum()) < FEWEST_FRAMES:
         raise InputError(f"{frames} frames are too few to track. Pass at least {FEWEST_FRAMES}.")
-    given = None if init is None else _given_labels(init, footage, k)
+    given, k = (None, k) if init is None else _given_labels(init, footage, k)
+    corrections = find_corrections(footage, yes_or_no(correct, "correct"), False, passers=False)
     with reporting(progressbar) as report, serial_blas():
         earlier = init if isinstance(init, Track) else None
-        result = _solve(footage, k, given, earlier, limits, rng, report)
-    result = replace(result, video=described(video, footage.video))
+        result = _solve(
+            *fitted_and_searched(footage, corrections), k, given, earlier, limits, rng, report
+        )
+    result = replace(result, video=described(video, footage.video), corrections=corrections)
     if not result.converged:
         stop = (
             "was interrupted" if result.history.attrs["stop"] == "interrupted" else "hit max_iter"
@@ -135,12 +143,12 @@ def _check_memory(shape: tuple[int, ...], k: int, limits: em.Limits) -> None:
     )
 
 
-def _given_labels(init: Any, footage: Footage, k: int) -> np.ndarray:
-    """`init` as (time, row, col) labels."""
+def _given_labels(init: Any, footage: Footage, k: int | None) -> tuple[np.ndarray, int]:
+    """`init` as (time, row, col) labels, and the number of layers."""
     shape, fitted = footage.video.shape[:3], isinstance(init, Track | FitRecord)
     if isinstance(init, Params):
         raise InputError("init is the Params of fixed layers. Pass their Fit, or labels.")
-    if fitted and init.n_layers != k:
+    if fitted and k not in (None, init.n_layers):
         raise InputError(f"init has {init.n_layers} layers, but n_layers is {k}. Make them agree.")
     if isinstance(init, Track) and init.video.shape != footage.video.shape:
         raise InputError(
@@ -149,19 +157,21 @@ def _given_labels(init: Any, footage: Footage, k: int) -> np.ndarray:
         )
     value = init.labels if fitted else init
     labels = (label_frames if real_array(value, "init").ndim == 3 else label_image)(
-        value, "init", k
+        value, "init", k or MAX_LAYERS
     )
     if labels.shape not in (shape, shape[1:]):
         raise InputError(f"init has shape {labels.shape}. Pass labels of {shape[1:]} or {shape}.")
     labels = np.broadcast_to(np.where(footage.inside, labels, np.int8(-1)), shape)
+    k = k or (init.n_layers if fitted else max(int(labels.max()) + 1, 1))
     if not fitted and (unused := np.setdiff1d(np.arange(k), labels)).size:
         raise InputError(f"init has no pixel in layer {unused[0]}. Give each of {k} layers some.")
-    return labels
+    return labels, k
 
 
 def _solve(
     footage: Footage,
-    k: int,
+    searched: Footage,
+    k: Any,
     given: np.ndarray | None,
     earlier: Track | None,
     limits: em.Limits,
@@ -169,13 +179,14 @@ def _solve(
     report: Report,
 ) -> Track:
     report("Finding a start", 0, None)
-    shape, cells = footage.video.shape[:3], describe(footage)
-    search_rng, em_rng = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
+    shape, cells = footage.video.shape[:3], describe(searched)
     if given is None:
-        fixed = np.broadcast_to(explore(footage, k).labels, shape)
-        labels = start.searched(cells, fixed, k, search_rng, report)
+        seeds, frames = start.explored(searched, k, report), np.arange(shape[0])[:, None, None]
+        _check_memory(footage.video.shape, k := int(seeds[0][1].max()) + 1, limits)
+        each = (np.where(np.isin(frames, frames[window]), image, -1) for window, image in seeds)
+        labels = start.grown(cells, each, k)
     elif (given < 0)[:, footage.inside].any() or not (earlier or (given != given[0]).any()):
-        labels = start.grown(cells, given, k)
+        labels = start.grown(cells, [given], k)
     else:
         labels = given
     labels = np.where(footage.inside, labels, np.int8(-1))
@@ -186,9 +197,7 @@ def _solve(
     state = MODEL.start(problem, labels, k, 0)
     if earlier:
         state = replace(state, theta=theta_of(earlier.params))
-    state, history, idata = em.run(
-        Gibbs(MODEL, problem, state, "site"), state, limits, em_rng, report
-    )
+    state, history, idata = em.run(Gibbs(MODEL, problem, state, "site"), state, limits, rng, report)
     probs = state.probs.astype(np.float32).reshape(k, *shape)
     return Track(
         video=xr.DataArray(footage.video),

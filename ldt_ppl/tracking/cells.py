@@ -5,13 +5,12 @@ Nothing here reads a pixel's long-run mean, which means little where layers pass
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg, ndimage
 
-from ldt_ppl.search.gaps import fill_gaps
-from ldt_ppl.search.reduced import nearest
-from ldt_ppl.tracking.volumes import Resampler, blurring, shrinking
+from ldt_ppl.tracking.volumes import blurred, shrunk
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.grid import OFFSETS, Offset
 
@@ -35,16 +34,17 @@ def describe(footage: Footage) -> tuple[Cells, Cells]:
     """Coarse cells, of 4 frames and 4×4 pixels of the shrunk clip, and fine ones of half that."""
     step = int(np.ceil(np.sqrt(footage.inside.size / MAX_PIXELS)))
     clip, seen = _shrunk(footage, step)
-    halve = shrinking(seen.shape, (2, 2, 2))
-    weight = _sound(seen, footage.edges)
+    halve, weight = partial(shrunk, steps=(2, 2, 2)), _sound(seen, footage.edges)
     total = halve(weight)
     roots = np.array([halve(weight * np.sqrt(size + 0.2)) for size in _differences(clip)])
     level, ridge, trust = halve(weight * clip), halve(_ridges(clip) ** 2), halve(seen)
 
-    def cells(pool: Resampler, scale: int, tie_power: float) -> Cells:
-        blur = blurring(halve.shape, 0.75, 0.55)
-        share, known = pool(blur(total)), pool(trust)
-        features = np.vstack([2 * np.log(pool(blur(roots)) / share), pool(blur(level)) / share])
+    total, roots, level = (blurred(x, 0.75, 0.55) for x in (total, roots, level))
+
+    def cells(scale: int, tie_power: float) -> Cells:
+        pool = partial(shrunk, steps=(scale,) * 3)
+        share, known = pool(total), pool(trust)
+        features = np.vstack([2 * np.log(pool(roots) / share), pool(level) / share])
         known = np.minimum(known / np.median(known[known > 0]), 1)
         strength = pool(ridge)
         ties = (1 + strength / (np.average(strength, weights=known) + TINY)) ** -tie_power
@@ -53,8 +53,7 @@ def describe(footage: Footage) -> tuple[Cells, Cells]:
         features = _slowest(features, known > 0.5, 4 // scale)
         return Cells(features, known, ties, steps, footage.inside)
 
-    coarse, fine = (shrinking(halve.shape, (scale,) * 3) for scale in (2, 1))
-    return cells(coarse, 2, 0.5), cells(fine, 1, 1.0)
+    return cells(2, 0.5), cells(1, 1.0)
 
 
 def _shrunk(footage: Footage, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,14 +61,13 @@ def _shrunk(footage: Footage, step: int) -> tuple[np.ndarray, np.ndarray]:
     video, seen = (
         np.moveaxis(x.reshape(*x.shape[:3], -1), 3, 0) for x in (footage.video, footage.seen())
     )
-    shrink = shrinking(video.shape[1:], (1, step, step))
     centre = footage.pixel_mean[footage.inside].mean(axis=0).reshape(-1, 1, 1, 1)
-    share = shrink(seen)
-    clip = shrink(np.where(seen, (video - centre) * (CONTRAST / np.sqrt(footage.variance)), 0))
-    series = (clip / np.where(share > 0, share, np.nan)).transpose(2, 3, 0, 1)
-    fill_gaps(series)
-    series = series[nearest(share.any(axis=(0, 1)))]
-    return np.ascontiguousarray(series.transpose(2, 3, 0, 1)), share.mean(axis=0)
+    clip = np.where(seen, (video - centre) * (CONTRAST / np.sqrt(footage.variance)), 0)
+    clip, share = (shrunk(x, (1, step, step)) for x in (clip, seen))
+    if share.min() < 1:  # a gap takes the mean of what is near it
+        near, weight = (blurred(x, 0.6, 0.6) for x in (clip, share))
+        clip = np.where(share > 0, clip, near) / (np.where(share > 0, share, weight) + TINY)
+    return np.ascontiguousarray(clip), share.mean(axis=0)
 
 
 def _sound(seen: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -130,7 +128,7 @@ def _ridges(clip: np.ndarray) -> np.ndarray:
         np.log1p(_size(_bend(u, RIGHT)) + _size(_bend(u, DOWN))) for u in (clip, _slope(clip, NEXT))
     )
     inner = tuple(np.arange(n).clip(min(1, n - 1), max(n - 2, 0)) for n in clip.shape[1:])
-    rough = blurring(clip.shape[1:], 1.0, 1.3)(np.asarray(rough)[np.ix_(*inner)])[None]
+    rough = blurred(np.asarray(rough)[np.ix_(*inner)], 1.0, 1.3)[None]
     xx, yy, xy = _bend(rough, RIGHT), _bend(rough, DOWN), _slope(_slope(rough, RIGHT), DOWN) / 4
     return np.maximum(np.hypot((xx - yy) / 2, xy) - (xx + yy) / 2, 0)[0]
 

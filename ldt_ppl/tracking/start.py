@@ -1,44 +1,74 @@
 """The labels and the label prior that a track starts from.
 
-Single-site sweeps only polish borders, so this decides the regions. Coarse cells are grouped, fine
-ones place the borders, and a scene whose layers gain little by moving keeps its fixed labels.
+Single-site sweeps only polish borders, so this decides the regions. `fit`'s search segments the
+whole clip, and a few windows of it in which little moves. Each segmentation grows through time on
+coarse cells, and the best wins. Fine cells place its borders, unless moving gains little.
 """
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from statistics import median_high
 
 import numpy as np
 
+from ldt_ppl.errors import InputError
 from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.runtime.hooks import collecting
 from ldt_ppl.runtime.progress import Report
+from ldt_ppl.search import Found, explore
 from ldt_ppl.tracking.cells import Cells
 from ldt_ppl.tracking.grouping import Grouper, Grouping, indicators
-from ldt_ppl.tracking.volumes import enlarging, shrinking
-from ldt_ppl.video.footage import Footage
+from ldt_ppl.tracking.volumes import enlarged, shrunk
+from ldt_ppl.video.footage import Footage, check_footage
 
+WINDOW, MOST_WINDOWS = 14, 4  # the frames in one, and their number
 CLEARLY = 0.25  # a gain in the score, where the layers are equally large
 COUPLING = 2.0  # between neighbours in a frame, for each channel, where ties are typical
 
 
-def searched(
-    cells: tuple[Cells, Cells],
-    fixed: np.ndarray,
-    n_layers: int,
-    rng: np.random.Generator,
-    report: Report,
-) -> np.ndarray:
-    """(time, row, col) labels. `fixed` is the best segmentation that holds still, in that shape."""
-    grouper, first = Grouper(cells[0]), _in_cells(fixed, cells[0], n_layers).argmax(axis=0)
-    return _placed(cells, grouper, grouper.search(first, n_layers, rng, report), fixed, n_layers)
+def explored(
+    footage: Footage, n_layers: int | None, report: Report
+) -> list[tuple[slice, np.ndarray]]:
+    """The frames and the (row, col) labels of the whole clip, and then of each window.
+
+    If the number of layers is open, it is the median of the numbers that these show.
+    """
+    count = min(footage.n_frames // WINDOW, MOST_WINDOWS) * (footage.n_frames >= 2 * WINDOW)
+    starts = ((np.arange(count) + 0.5) * footage.n_frames / max(count, 1) - WINDOW / 2).astype(int)
+    parts = [(slice(None), footage)]
+    for window in (slice(start, start + WINDOW) for start in starts):
+        with suppress(InputError), collecting():  # nothing may move in it, or be seen
+            part = check_footage(footage.video[window], ~footage.inside)
+            inner = [t - window.start for t in footage.restarts if window.start < t < window.stop]
+            parts.append((window, replace(part, rounding=footage.rounding, restarts=tuple(inner))))
+    found: list[Found] = []
+    for _, part in parts:
+        report("Finding a start", len(found), len(parts))
+        found.append(explore(part, n_layers))
+    k = median_high(one.n_layers for one in found)
+    return [
+        (window, (one if one.n_layers == k else explore(part, k)).labels)
+        for (window, part), one in zip(parts, found, strict=True)
+    ]
 
 
-def grown(cells: tuple[Cells, Cells], given: np.ndarray, n_layers: int) -> np.ndarray:
-    """Labels that keep the numbers of the `given` ones, which are -1 where unknown."""
-    grouper, shares = Grouper(cells[0]), _in_cells(given, cells[0], n_layers)
-    probs = grouper.relax(grouper.relax(shares, 8, 1.0), 3, 2.0)
-    return _placed(cells, grouper, grouper.judged(probs.argmax(axis=0), n_layers), given, n_layers)
+def grown(cells: tuple[Cells, Cells], seeds: Iterable[np.ndarray], k: int) -> np.ndarray:
+    """Grow each of some (time, row, col) labels, which are -1 where unknown, and return the best.
+
+    One that loses a layer comes last. The first stands, if nothing gains by moving.
+    """
+    grouper, found, first = Grouper(cells[0]), [], None
+    for seed in seeds:
+        probs = grouper.relax(grouper.relax(_in_cells(seed, cells[0], k), 8, 1.0), 3, 2.0)
+        found.append(grouper.judged(probs.argmax(axis=0), k))
+        first = seed if first is None else first
+    best = max(found, key=lambda one: (len(np.unique(one.labels)), one.score))
+    return _placed(cells, grouper, best, np.asarray(first), k)
 
 
 def _in_cells(labels: np.ndarray, cells: Cells, n_layers: int) -> np.ndarray:
-    shrink = shrinking(labels.shape, cells.steps)
-    return np.array([shrink(labels == j).ravel() for j in range(n_layers)])
+    return np.array([shrunk(labels == j, cells.steps).ravel() for j in range(n_layers)])
 
 
 def _placed(
@@ -60,9 +90,9 @@ def _placed(
     if still and (first[:, cells[0].inside] >= 0).all():
         return first
     fine = Grouper(cells[1], in_time=1.5, in_space=1.2)
-    probs = enlarging(fine.shape, (2, 2, 2))(member.reshape(k, *grouper.shape))
+    probs = enlarged(member.reshape(k, *grouper.shape), fine.shape, (2, 2, 2))
     probs = fine.relax(probs.reshape(k, -1), 3, 2.5, still).reshape(probs.shape)
-    labels = enlarging(first.shape, cells[1].steps)(probs).argmax(axis=0).astype(np.int16)
+    labels = enlarged(probs, first.shape, cells[1].steps).argmax(axis=0).astype(np.int16)
     return np.broadcast_to(labels[0], labels.shape) if still else labels
 
 
@@ -78,7 +108,7 @@ def label_prior(footage: Footage, fine: Cells, between_frames: float) -> LabelPr
     """Like the likelihood, the couplings count each channel as evidence of its own."""
     shape = footage.video.shape[:3]
     coupling = np.empty((5, *shape), np.float32)
-    coupling[:4] = COUPLING * enlarging(shape, fine.steps)(fine.ties)
+    coupling[:4] = COUPLING * enlarged(fine.ties, shape, fine.steps)
     coupling[4] = between_frames * _continues(footage.edges)[:, None, None]
     coupling *= footage.video[0, 0, 0].size
     return LabelPrior(coupling, neighbors=8)

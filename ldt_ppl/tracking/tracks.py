@@ -10,6 +10,7 @@ import xarray as xr
 
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.write import without_blanks, write_frames
+from ldt_ppl.fitting.prepare import fitted_and_searched
 from ldt_ppl.labels import pictures
 from ldt_ppl.models.graph import Inputs
 from ldt_ppl.models.moving.graph import declare
@@ -19,8 +20,9 @@ from ldt_ppl.runtime.hooks import in_float64
 from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.tracking.cells import describe
 from ldt_ppl.tracking.start import label_prior
-from ldt_ppl.video.coordinates import frame_rate
+from ldt_ppl.video.coordinates import frame_rate, pixel_places, pixel_steps
 from ldt_ppl.video.footage import check_footage
+from ldt_ppl.video.lengths import area_unit, pixel_size
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,7 +41,7 @@ class Track:
         The arguments of `MovingVideo`.
     frame_coupling : float
         The Potts coupling between frames, in nats for each channel.
-    idata, history, converged, video, n_layers
+    idata, history, converged, video, corrections, n_layers
         As in a `Fit`.
 
     Examples
@@ -56,6 +58,7 @@ class Track:
     frame_coupling: float
     history: xr.Dataset
     idata: xr.DataTree
+    corrections: xr.Dataset | None = None
 
     @property
     def n_layers(self) -> int:
@@ -67,7 +70,7 @@ class Track:
 
     @property
     def areas(self) -> xr.DataArray:
-        """(time, layer): the number of pixels in each layer."""
+        """(time, layer), in squares of the source's pixels, or of the unit of `pixel_size`."""
         counts = [(self.labels.values == j).sum(axis=(1, 2)) for j in range(self.n_layers)]
         when = {
             name: self.video[name]
@@ -75,18 +78,21 @@ class Track:
             if name in self.video.coords
         }
         coords = {"layer": np.arange(self.n_layers), **when}
-        return xr.DataArray(np.transpose(counts), coords, ("time", "layer"), "area")
+        size, unit = pixel_size(self.video.attrs)
+        areas = np.transpose(counts) * pixel_steps(self.video).prod() * size**2
+        return xr.DataArray(areas, coords, ("time", "layer"), "area", {"units": area_unit(unit)})
 
     @property
     def centers(self) -> xr.DataArray:
-        """(time, layer, axis): the mean row and col of each layer's pixels; NaN while absent."""
-        z, areas = self.labels.values, self.areas
-        sums = [
-            [(z == j).sum(axis=other) @ np.arange(z.shape[3 - other]) for other in (2, 1)]
-            for j in range(self.n_layers)
-        ]
-        totals = xr.DataArray(sums, {"axis": ["row", "col"]}, ("layer", "axis", "time"))
-        return (totals / areas.where(areas > 0)).transpose("time", "layer", ...).rename("center")
+        """(time, layer, axis): each layer's mean row and col in the source; NaN while absent."""
+        places = [centres for centres, _ in pixel_places(self.video)]
+        centers = np.full((len(self.labels), self.n_layers, 2), np.nan)
+        for j, axis in np.ndindex(centers.shape[1:]):
+            counts = (self.labels.values == j).sum(axis=2 - axis)
+            total = counts.sum(axis=1)
+            np.divide(counts @ places[axis], total, out=centers[:, j, axis], where=total > 0)
+        coords = {**self.areas.coords, "axis": ["row", "col"]}
+        return xr.DataArray(centers, coords, ("time", "layer", "axis"), "center")
 
     def to_dataframe(self) -> pd.DataFrame:
         """Tabulate each layer's area and centre over time.
@@ -94,8 +100,7 @@ class Track:
         Returns
         -------
         pandas.DataFrame
-            A row for each `time` and `layer`: the `area`, and the centre's `row` and `col`, in the
-            fitted video's pixels.
+            A row for each `time` and `layer`: the `area`, and the centre's `row` and `col`.
 
         Examples
         --------
@@ -146,9 +151,10 @@ class Track:
         >>> with moving.to_pymc():
         ...     idata = pm.sample(5, tune=0, chains=1, initvals={"labels": moving.labels})
         """
-        footage = check_footage(self.video, self.labels.values[0] < 0)
+        source = check_footage(self.video, self.labels.values[0] < 0)
+        footage, searched = fitted_and_searched(source, self.corrections)
         with serial_blas():
-            prior = label_prior(footage, describe(footage)[1], self.frame_coupling)
+            prior = label_prior(footage, describe(searched)[1], self.frame_coupling)
         seen = np.isfinite(footage.video)
         data = {"frames": np.where(seen, footage.video, 0).astype(float), "seen": seen}
         data |= {"mask": self.labels.values < 0, "pixel_mean": self.params.pixel_mean.values.copy()}

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -6,7 +8,7 @@ import xarray as xr
 
 import ldt_ppl as ldt
 from ldt_ppl.cli import main
-from ldt_ppl.errors import ConvergenceWarning, FitFileError, InputError, TooLargeError
+from ldt_ppl.errors import ConvergenceWarning, FitFileError, InputError, TooLargeError, VideoWarning
 from ldt_ppl.files.fitfile import read_fit
 from ldt_ppl.labels.matching import best_order, renumber
 from ldt_ppl.tracking.grouping import indicators
@@ -34,16 +36,29 @@ FIXED = wrong(np.broadcast_to(TRUTH.mean(axis=0) > 0.5, TRUTH.shape).astype(np.i
 
 @pytest.fixture(scope="module")
 def moving():
-    return quick(SCENE["video"].assign_attrs(fps=10.0), max_iter=30, draws=3)
+    return quick(SCENE["video"].assign_attrs(fps=10.0), "auto", max_iter=30, draws=3)
 
 
 def test_a_patch_is_followed_as_it_enters_and_crosses(moving):
-    assert moving.converged
+    assert moving.converged and moving.n_layers == 2
     assert wrong(moving.labels) < FIXED / 2
     patch = int(moving.areas.sum("time").argmin("layer"))
     assert moving.areas[0, patch] < moving.areas[-1, patch] / 3
     true = [np.argwhere(frame == 1).mean(axis=0) for frame in TRUTH[10:-5]]
     np.testing.assert_allclose(moving.centers[10:-5, patch], true, atol=2.5)
+
+
+def test_the_manuals_example_shows_a_patch_that_grows_and_moves_right(moving, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/tracking.md").read_text()
+
+    def same_track(video, **options):
+        assert video.equals(SCENE["video"])
+        return moving
+
+    monkeypatch.setattr(ldt, "track", same_track)
+    exec(page.split("```python")[1].split("```")[0], {})
+    areas, cols = (np.array(x[1:-1].split(), float) for x in capsys.readouterr().out.splitlines())
+    assert areas[1] > 3 * areas[0] and (np.diff(cols) > 0).all()
 
 
 def test_the_summaries_describe_the_labels(moving):
@@ -57,6 +72,23 @@ def test_the_summaries_describe_the_labels(moving):
     np.testing.assert_equal(rows.loc[3, 1].values, [0, np.nan, np.nan])
 
 
+def test_areas_and_centres_are_in_the_sources_units(moving, tmp_path):
+    np.save(tmp_path / "large.npy", VIDEO.repeat(2, axis=1).repeat(2, axis=2))
+    video = ldt.read_video(tmp_path / "large.npy", max_side=44, pixel_size="3 um")
+    shrunk = ldt.Track(**vars(moving) | {"video": video})
+    np.testing.assert_allclose(shrunk.areas, 36 * moving.areas)
+    np.testing.assert_allclose(shrunk.centers, 2 * moving.centers + 0.5)
+
+
+def test_bars_and_a_blank_frame_are_no_layers():
+    video = np.pad(VIDEO, [(0, 0), (6, 6), (0, 0)])
+    video[20] = 0
+    with pytest.warns(VideoWarning, match="bars.*blank frame 20"):
+        found = quick(video)
+    assert wrong(found.labels[:, 6:-6]) < FIXED * 0.6
+    assert not found.to_pymc()["seen"].get_value()[20].any()
+
+
 def test_a_still_scene_stays_still():
     scene = ldt.datasets.rings(2, shape=(40, 40), frames=30, random_seed=0)
     labels = quick(scene["video"]).labels.values
@@ -65,7 +97,7 @@ def test_a_still_scene_stays_still():
 
 
 def test_the_seed_decides_and_the_units_do_not():
-    first, again, scaled = (quick(v).labels for v in (VIDEO, VIDEO, VIDEO / 255 - 3))
+    first, again, scaled = (quick(v[9:27]).labels for v in (VIDEO, VIDEO, VIDEO / 255 - 3))
     assert first.equals(again)
     assert wrong(scaled, first.values) < 0.005
 
@@ -157,7 +189,7 @@ def test_tiny_videos_get_labels(shape, k):
     ("video", "options", "message"),
     [
         (VIDEO[:3], {}, "3 frames are too few"),
-        (VIDEO, {"n_layers": "auto"}, "whole number"),
+        (VIDEO, {"n_layers": "many"}, "whole number"),
         (VIDEO, {"init": TRUTH[1:]}, "init has shape"),
         (VIDEO, {"init": TRUTH * 0}, "no pixel in layer 1"),
         (VIDEO, {"init": TRUTH * 2}, "from 0 to 1"),
