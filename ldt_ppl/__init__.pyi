@@ -13,6 +13,7 @@ from .fitting.result import Fit as Fit
 from .labels.prior import LabelPrior as LabelPrior
 from .loading import load as load
 from .monitoring.events import find_events as find_events
+from .monitoring.graph import monitor_model as monitor_model
 from .params import Params as Params
 from .sampling import FFBS as FFBS
 from .sampling import MRF as MRF

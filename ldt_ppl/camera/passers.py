@@ -78,8 +78,14 @@ def _changes(frames: np.ndarray, usable: np.ndarray, span: float) -> tuple[np.nd
     variance = np.nan_to_num(quantile(np.abs(some - median[..., None]), 0.35) / 0.454) ** 2
     variance = np.maximum(ndimage.gaussian_filter(variance, (1.5, 1.5, 0)), variance) + FLOOR**2
     rows, cols = np.indices(size[::-1]).reshape(2, -1)[:, :: 2 * (median.size // 800) + 1]
-    sample = (x[..., rows, cols, :].swapaxes(-1, -2) for x in (cells, median, variance))
-    gain, offset = regress_on_picture(*sample).astype(np.float32).reshape(2, len(cells), 1, 1, -1)
+    values, picture, noise = (
+        x[..., rows, cols, :].swapaxes(-1, -2) for x in (cells, median, variance)
+    )
+    gain, offset = (
+        regress_on_picture(values, picture, noise)
+        .astype(np.float32)
+        .reshape(2, len(cells), 1, 1, -1)
+    )
     cells -= gain * median + offset
     return np.nan_to_num(cells, copy=False), np.sqrt(variance)
 
@@ -90,7 +96,7 @@ def _travels(own: np.ndarray) -> bool:
         return False
     gained = np.bincount(own.argmax(axis=0)[own.any(axis=0)])
     swept, later = gained.sum() / own.sum(axis=(1, 2)).max(), np.sort(gained[1:])
-    return swept >= SWEPT and later[-3:].sum() < later.sum() / 2
+    return bool(swept >= SWEPT and later[-3:].sum() < later.sum() / 2)
 
 
 def _is_outlined(own: np.ndarray, change: np.ndarray) -> bool:
@@ -114,4 +120,4 @@ def _is_traffic(parts: np.ndarray, sizes: np.ndarray, number: int, box: Box) -> 
     held = np.array([cv2.dilate(x, _disc(3)) for x in own.view(np.uint8)])[:, own.any(axis=0)]
     visits = np.mean(held[0] + np.sum(held[1:] > held[:-1], axis=0))
     many = np.count_nonzero(np.bincount(near.ravel())[1:]) >= PEERS or visits >= VISITS
-    return many and near.any(axis=1).mean() >= BUSY
+    return bool(many and near.any(axis=1).mean() >= BUSY)

@@ -17,7 +17,7 @@ from ldt_ppl.files.outputs import Stage
 from ldt_ppl.files.write import write_frames
 from ldt_ppl.monitoring.events import Events
 from ldt_ppl.monitoring.overlay import marked, picture_of
-from ldt_ppl.monitoring.sources import read_feed
+from ldt_ppl.monitoring.sources import at_the_fits_rate, read_feed
 from ldt_ppl.monitoring.watch import FALSE_ALARM_RATE, Watch
 from ldt_ppl.plots.timelines import draw_surprise
 from ldt_ppl.runtime.progress import reporting
@@ -41,6 +41,7 @@ class Monitoring(Job):
     def run(self, source: Source, stage: Stage, progressbar: bool = False) -> Row:
         fit = read_fit(self.fit)
         feed = read_feed(fit, list(source), frames=self.frames, fps=self.fps, select=self.select)
+        feed = at_the_fits_rate(fit, feed)
         pictures: deque[np.ndarray] = deque()  # of the frames whose surprise is still to come
         highest, shares, status = array("d"), array("d"), "done"
         events = Events(fit.labels.values, feed.box)

@@ -1,6 +1,7 @@
 """`monitor` and `monitor_stream`. `Fit` documents them."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,20 @@ def monitor_stream(
 ) -> Iterator[xr.Dataset]:
     """Not a generator itself: the options are checked, and the scene learned, at the call."""
     feed, watch = feed_of(fit, frames), Watch(fit, false_alarm_rate, stabilize)
-    return (
-        _dataset(surprise, np.array(index), fit, feed, watch.threshold)
-        for index, surprise in enumerate(watch.surprises(feed.frames))
+    blank = _dataset(
+        np.zeros(fit.labels.shape, np.float32), np.array(0), fit, feed, watch.threshold
     )
+
+    def result(index: int, surprise: np.ndarray) -> xr.Dataset:
+        """A copy takes a tenth of the time of a new Dataset."""
+        one = blank.copy(
+            False, data={"surprise": surprise, "foreground": surprise > watch.threshold}
+        )
+        one.variables["time"].values = index if feed.times is None else feed.times[index]
+        one.variables["frame"].values = feed.number(index)
+        return one
+
+    return starmap(result, enumerate(watch.surprises(feed.frames)))
 
 
 def _dataset(

@@ -21,7 +21,7 @@ def halved(image: np.ndarray) -> np.ndarray:
 
 def grown(mask: np.ndarray, steps: int) -> np.ndarray:
     """A (row, col) `mask`, widened by `steps` pixels on every side."""
-    return cv2.dilate(mask.astype(np.uint8), np.ones((2 * steps + 1,) * 2, np.uint8)) > 0
+    return cv2.dilate(mask.view(np.uint8), np.ones((2 * steps + 1,) * 2, np.uint8)).view(bool)
 
 
 def moved(images: np.ndarray, down: int, right: int, fill: float) -> np.ndarray:
@@ -39,13 +39,5 @@ def slopes(images: np.ndarray) -> np.ndarray:
     out = np.zeros((2, *images.shape), np.float32)
     out[0, ..., 1:-1, :] = images[..., 2:, :] - images[..., :-2, :]
     out[1, ..., 1:-1] = images[..., 2:] - images[..., :-2]
-    return out / 2
-
-
-def quantile_in_time(values: np.ndarray, share: float) -> np.ndarray:
-    """Over the first axis, of the values that were seen; NaN where none was."""
-    rank = share * (np.sum(~np.isnan(values), axis=0)[..., None] - 1).clip(0)
-    ordered = np.moveaxis(values, 0, -1).copy()
-    ordered.sort()
-    ranks = np.concatenate([np.floor(rank), np.ceil(rank)], -1).astype(int)
-    return np.take_along_axis(ordered, ranks, -1).mean(-1)
+    out /= 2
+    return out

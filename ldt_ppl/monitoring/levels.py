@@ -25,7 +25,7 @@ class Levels:
         )
         if low == high:  # nearly all of the scene is one value
             low, high = float(values.min()), float(values.max())
-        self.black, self.step = low, (high - low or 1.0) / 255
+        self.black, self.step = float(low), float(high - low or 1.0) / 255
         self.dark = float(-low / self.step) if low >= 0 else None  # the level of no light
         self.floor = max(FLOOR, float(rounding_variance(video, seen, attrs) ** 0.5 / self.step))
 
@@ -45,12 +45,13 @@ class Levels:
         array = real_array(frame, name, VIDEO_DIMS[1:])
         self.check_shape(array.shape, name)
         array = np.atleast_3d(array).transpose(2, 0, 1)
-        levels = np.subtract(array, self.black, dtype=float, order="C")
-        known = self._inside
+        levels, known = array.astype(np.result_type(array, np.float32), order="C"), self._inside
         if array.dtype.kind == "f":
             known = known & ~np.isnan(levels).any(axis=0)
             check_values(levels, known, name)
+            levels.clip(self.black - LIMIT * self.step, self.black + LIMIT * self.step, out=levels)
+        levels -= self.black
         levels /= self.step
-        levels = levels.clip(-LIMIT, LIMIT, out=levels).astype(np.float32)
-        levels[:, ~known] = np.nan
-        return levels
+        if not known.all():
+            levels[:, ~known] = np.nan
+        return levels.astype(np.float32, copy=False)

@@ -1,155 +1,229 @@
-"""The evidence of a value's look. It reads no neighbour, and so never comes to expect an intruder.
+"""How a value looks under each label: a mixture of Student's t, as in `MovingVideo`.
 
-A still pixel shows a Student t about its mean, or in colour the same in shadow. In a lively
-texture the contents wander, so a pixel may show whatever is common around it: a histogram. What
-passes has a histogram too, which is half broad and half learned from what has passed.
+It reads no neighbour, and so never comes to expect an intruder. A value that stays is near its
+pixel's mean, lit or in shadow. In a lively texture the contents wander, so it may also be whatever
+is common around it. A value that passes may be anything, or like what has passed of late.
+
+Frames here have as channels the brightness, and then differences of colour.
 """
 
-from math import lgamma, log, pi
+from math import gamma, pi
+from typing import NamedTuple
 
+import cv2
 import numpy as np
-from scipy import linalg, ndimage
+from scipy import ndimage
 
-from ldt_ppl.monitoring.images import blurred, grown, quantile_in_time, slopes
-from ldt_ppl.monitoring.outlines import usual_edges
-from ldt_ppl.monitoring.view import Picture
+from ldt_ppl.camera.statistics import quantile
+from ldt_ppl.monitoring.images import blurred, slopes
+from ldt_ppl.runtime.compiling import kernel
 
 DOF = 5
+PEAK = gamma((DOF + 1) / 2) / gamma(DOF / 2) / (DOF * pi) ** 0.5  # of the standard t
 LIVELY = 6.0  # levels: at this sd, a pixel is half its own and half its surroundings'
-LIGHT = 0.02  # the sd of a pixel's own light, as a share of its brightness
+WANDERING = 0.13  # or at this share of the picture's sd around it, if that is more
+MOST_LIVELY = 0.98
+LIGHT = 0.025  # the sd of a pixel's own light, as a share of its brightness
 JITTER = 0.05  # the variance of a pixel's position
-SHADOW_SHARE, SHADOW_DEPTH, SHADOW_SD = 0.05, 0.3, 0.15
+SHADOW_SHARE, SHADOW_DEPTH, SHADOW_SD = 0.1, 0.3, 0.15
 RATE = 0.02  # how much of the scene each frame renews
-REFRESH = 8  # frames between updates of what is derived from the means, variances and counts
-BINS, LOWEST, WIDTH = 48, -64, 8  # of brightness
-TILE, REGION = 16, 32.0  # pixels: the side that shares a histogram, and the sd that it pools
-SMOOTH = (2.0, 0.7, 0.7, 0.7)  # bins
-MEMORY = 0.9  # of the colours that have passed, from frame to frame
+TILE, REGION = 16, 2.0  # the pixels in a tile's side, and the sd in tiles of what is "around"
+SPARSE = 4  # a palette learns from every fourth row and column
+BLUR = 12.0, 2.5  # levels of brightness and of colour that a palette doesn't tell apart
+FORGETTING = 0.1  # of the colours that have passed, in each frame
 PRIOR_VALUES = 200  # of any colour, that count as having passed
-COST, LIVELY_COST = -1.0, 0.9  # nats against a passing value, where the scene is still or lively
-TRUSTED = 5.0  # nats; one value's evidence beyond this counts a tenth, as neighbours err together
+GAP = 41  # pixels: a narrower calm spot amid motion, like the sky between leaves, is lively too
+BROAD = 130.0  # levels: the scale of the brightness of anything
+SHRINK = 0.7  # a palette's scale², as a share of its variance; 0.6 would be a true t's
+
+
+class Components(NamedTuple):
+    """Weighted products of t densities. Each of their rows serves `height` rows of the frame."""
+
+    weight: np.ndarray  # (component, row, col)
+    mean: np.ndarray  # (component, channel, row, col)
+    variance: np.ndarray  # likewise: the squares of the scales
+    height: int
+
+
+def density(frame: np.ndarray, of: Components, out: np.ndarray | None = None) -> np.ndarray:
+    """(row, col), for a finite (channel, row, col) frame. It is never 0, and is added to `out`."""
+    out = np.full(frame.shape[1:], 1e-30, np.float32) if out is None else out
+    return _density(frame, of, (0,) * len(frame), out)
+
+
+@kernel(fastmath=True, error_model="numpy")
+def _density(frame: np.ndarray, of: Components, channels: tuple, out: np.ndarray) -> np.ndarray:
+    """The length of a tuple is known when this is compiled, so that loop is unrolled."""
+    peak, dof = np.float32(PEAK ** len(channels)), np.float32(DOF)
+    for row, m in np.ndindex(len(out), len(of.weight)):
+        own = row // of.height
+        for i in range(out.shape[1]):
+            product = tails = np.float32(1)
+            for d in range(len(channels)):
+                change, variance = (
+                    frame[d, row, i] - of.mean[m, d, own, i],
+                    of.variance[m, d, own, i],
+                )
+                product *= variance
+                tails *= variance + change * change / dof
+            q = product / tails  # its power is (DOF + 1) / 2
+            out[row, i] += peak * of.weight[m, own, i] * q * q * q / np.sqrt(product)
+    return out
+
+
+class Palette:
+    """The common colours around each tile, as a few components that online EM follows.
+
+    It starts from (component, channel) `means`, with one `variance` for each channel.
+    """
+
+    def __init__(self, means: np.ndarray, variance: np.ndarray, shape: tuple, tile: int) -> None:
+        self._tile, self._cols = tile, shape[1]
+        self._prior = 1e-3 * np.c_[np.ones(len(means)), means, means**2 + variance][..., None, None]
+        self._blur = np.square([BLUR[0]] + [BLUR[1]] * (len(variance) - 1))[:, None, None]
+        self._sums = np.zeros((*self._prior.shape[:2], *(-(-n // tile) for n in shape)))
+        self.learn(np.zeros((len(variance), *shape), np.float32), np.zeros(shape), 0.0)
+
+    def learn(self, frame: np.ndarray, weight: np.ndarray, forgetting: float) -> None:
+        """Take in a frame's values, each with its weight."""
+        x, sums = frame[:, ::SPARSE, ::SPARSE].copy(), self._sums
+        sums *= 1 - forgetting
+        if (weight := weight[::SPARSE, ::SPARSE]).any():
+            parts = [array[..., ::SPARSE].copy() for array in self.components[:3]]
+            each = [
+                Components(w[None], m[None], v[None], self._tile // SPARSE)
+                for w, m, v in zip(*parts, strict=True)
+            ]
+            shares = np.array([density(x, one) for one in each])
+            shares *= weight / shares.sum(axis=0)
+            new = shares[:, None] * np.concatenate([np.ones_like(x[:1]), x, x**2])
+            for axis in (2, 3):
+                new = np.add.reduceat(
+                    new, np.arange(0, new.shape[axis], self._tile // SPARSE), axis
+                )
+            sums += new
+        pooled = ndimage.gaussian_filter(sums, REGION, axes=(2, 3)) + self._prior
+        count, (mean, square) = pooled[:, 0], np.split(pooled[:, 1:] / pooled[:, :1], 2, axis=1)
+        arrays = count / count.sum(axis=0), mean, SHRINK * (square - mean**2) + self._blur
+        wide = [
+            x.astype(np.float32).repeat(self._tile, -1)[..., : self._cols].copy() for x in arrays
+        ]
+        self.components, self.count = (
+            Components._make([*wide, self._tile]),
+            SPARSE**2 * sums[:, 0].sum(),
+        )
 
 
 class Look:
-    """Learns from steadied (time, channel, row, col) frames, in which things may pass."""
+    """The mixtures of both labels.
 
-    def __init__(self, frames: np.ndarray, floor: float) -> None:
-        channels, rows, cols = frames.shape[1:]
-        self._mix = (linalg.helmert(channels, full=True) / channels**0.5).astype(np.float32)
-        mean, self._floor = quantile_in_time(frames, 0.5), floor
-        self.known = ~np.isnan(mean[0])
-        self.mean = np.nan_to_num(mean, nan=np.nanmean(mean))
-        changes = self._mixed(frames - self.mean)
+    They start from steadied (time, channel, row, col) frames, in which things may pass, and from
+    the fit's (channel, row, col) means. `floor` is the sd of the least noise.
+    """
+
+    def __init__(self, frames: np.ndarray, mean: np.ndarray, floor: float) -> None:
+        median, self.floor, shape = quantile(frames, 0.5, 0), floor, frames.shape[2:]
+        self.known = ~np.isnan(median[0])
         # A low quantile, so that a pixel may be hidden half of the time. 0.454 is the normal's.
-        variance = np.square(quantile_in_time(np.abs(changes), 0.35) / 0.454)
+        variance = np.square(quantile(np.abs(frames - median), 0.35, 0) / 0.454)
+        # The fit's mean has seen every frame, but also any traffic, and what lingered.
+        agree = (np.square(mean - median) < (variance + floor**2) / 4).all(axis=0)
+        self.mean = np.where(agree | ~self.known, mean, median)
         self._variance = np.nan_to_num(variance, nan=np.nanmedian(variance))
-        few = frames[:: -(-len(frames) // 16)] - self.mean
-        self.edges = usual_edges(few)
+        grey = self.mean[0]
+        contrast = blurred(grey**2, 16) - blurred(grey, 16) ** 2
+        self._even = np.maximum(LIVELY**2, WANDERING**2 * contrast)
+        self.refresh()
 
-        colours = self._mixed(self.mean)[1:, self.known]
-        spread = np.sqrt(colours.var(axis=1) + self._variance[1:].mean(axis=(1, 2)))
-        hues = 24 if channels < 4 else 12
-        self._shape = (BINS,) + (hues,) * (channels - 1)
-        self._width = np.r_[WIDTH, np.maximum(96, 8 * spread) / hues].astype(np.float32)
-        self._lowest = np.r_[LOWEST, colours.mean(axis=1) - self._width[1:] * hues / 2]
-        off = (np.indices(self._shape)[1:].T - (hues - 1) / 2) * self._width[1:]
-        broad = (1 + np.square(off / (1.2 * spread + 5)).sum(axis=-1).T / 4) ** -3
-        self._broad, self._passed = broad / broad.sum(), np.zeros(self._shape)
-        down, across = np.indices((rows, cols)) // TILE
-        self._tile = BINS * (down * (across.max() + 1) + across)
-        self._shown = np.zeros(self._shape)
-        self._shown_by_tile = np.zeros((down.max() + 1, across.max() + 1, BINS))
-        self._frames = 0
-        self._refresh_pixels()
-        for frame in frames:
-            self._count(*self._bins(np.nan_to_num(frame)), ~np.isnan(frame[0]) / len(frames))
-        self._refresh_histograms()
+        values = self.mean[:, self.known]
+        centre, spread = values.mean(axis=1), values.var(axis=1) + self._variance.mean(axis=(1, 2))
+        shades = np.tile(centre, (3, 1))
+        shades[:, 0] += np.array([-1, 0, 1]) * spread[0] ** 0.5
+        self._around = Palette(shades, spread, shape, TILE)
+        for frame in frames[:: -(-len(frames) // 24)]:
+            self._around.learn(np.nan_to_num(frame), self.lively * ~np.isnan(frame[0]), 0.05)
+        shades[:, 0] = 40, 128, 216
+        self._passed = Palette(shades, spread + 100, shape, SPARSE * max(shape))
+        # Half of what passes is no more colourful than the scene, which may be grey.
+        scales = np.array([spread + floor**2, (1.2 * spread**0.5 + 5) ** 2])
+        scales[:, 0], centre[0] = BROAD**2, 128
+        arrays = np.full(2, 0.5), np.array([centre, centre]), scales
+        wide = [x.astype(np.float32)[..., None, None].repeat(shape[1], -1) for x in arrays]
+        self._anything = Components._make([*wide, SPARSE * max(shape)])
 
-    def _mixed(self, frames: np.ndarray) -> np.ndarray:
-        """Brightness, and then differences of the channels, which are nearly independent of it."""
-        if len(self._mix) == 1:
-            return frames
-        return (self._mix @ frames.reshape(*frames.shape[:-2], -1)).reshape(frames.shape)
-
-    def _bins(self, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each value's place in the histogram of colours, and in its tile's of brightness."""
-        places = zip(
-            self._mixed(frame), self._lowest.tolist(), self._width, self._shape, strict=True
-        )
-        bins = [((x - low) / width).clip(0, n - 1).astype(np.intp) for x, low, width, n in places]
-        return np.ravel_multi_index(bins, self._shape), self._tile + bins[0]
-
-    def _count(self, colour: np.ndarray, tile: np.ndarray, weight: np.ndarray) -> None:
-        weight = (weight * self.lively).ravel()
-        for counts, bins in (self._shown, colour), (self._shown_by_tile, tile):
-            counts += np.bincount(bins.ravel(), weight, counts.size).reshape(counts.shape)
-
-    def _refresh_pixels(self) -> None:
+    def refresh(self) -> None:
+        """Derive the pixels' own components from their means and variances."""
         pooled = np.array([blurred(variance, 1.5) for variance in self._variance])
         around = np.exp(blurred(np.log1p(self._variance[0]), 8))
-        self._light = self._mixed(self.mean)
-        self.restless = around > LIVELY**2
-        self.lively = 0.98 / (1 + (LIVELY**2 / around) ** 2)
-        own = (self._variance + pooled) / 2 * np.sqrt(around / (pooled[0] + 1))
-        noise = np.where(self.known, pooled.sum(axis=0) + self._floor**2, np.inf)
-        self.picture = Picture(self.mean, slopes(self.mean), noise)
-        steep = np.square(self._mixed(self.picture.slopes)).sum(axis=0)
-        self._scale = own + JITTER * steep + (LIGHT * self._light) ** 2
-
-    def _refresh_histograms(self) -> None:
-        """A lively pixel's brightness is its region's, and the colour given that is the scene's."""
-        smooth = SMOOTH[: len(self._shape)]
-        shown = ndimage.gaussian_filter(self._shown, smooth).reshape(BINS, -1) + 1e-12
-        tiles = ndimage.gaussian_filter(self._shown_by_tile, (REGION / TILE,) * 2 + smooth[:1])
-        tiles = tiles / (tiles.sum(axis=2, keepdims=True) + 1e-12)
-        passing = ndimage.gaussian_filter(self._passed, smooth) + PRIOR_VALUES * self._broad
-        passing = (self._broad + passing / passing.sum()) / 2
-        volume = self._width.prod()
-        self._hue, self._brightness, self._passing = (
-            x.astype(np.float32).ravel()
-            for x in (shown / shown.sum(axis=1, keepdims=True), tiles / volume, passing / volume)
+        around, exact = (
+            cv2.morphologyEx(around, cv2.MORPH_CLOSE, np.ones((GAP, GAP), np.uint8)),
+            around,
         )
+        self.restless = around > LIVELY**2
+        self.lively = MOST_LIVELY / (1 + (self._even / around) ** 2)
+        self.noise = np.where(self.known, pooled.sum(axis=0) + self.floor**2, np.inf)
+        own = (self._variance + pooled) / 2 * np.sqrt(exact / (pooled[0] + 1)) + self.floor**2
+        own += JITTER * np.square(slopes(self.mean)).sum(axis=0) + (LIGHT * self.mean) ** 2
+        shadow = SHADOW_SHARE * (len(own) > 1)  # in grey, it can't be told from a dark thing
+        kinds = [(1 - shadow, 1, 0), (shadow, 1 - SHADOW_DEPTH, SHADOW_SD)][: 1 + bool(shadow)]
+        still = 1 - self.lively
+        parts = [
+            (w * still, gain * self.mean, own + (sd * self.mean) ** 2) for w, gain, sd in kinds
+        ]
+        self._own = Components._make([*map(np.array, zip(*parts, strict=True)), 1])
+        self.mean = self._own.mean[0]  # so what is learned counts at once
 
-    def evidence(self, frame: np.ndarray, floor: float) -> np.ndarray:
-        """(row, col) log odds of passing, by each value alone, for a finite, steadied frame."""
-        self._change, self._places = self._mixed(frame - self.mean), self._bins(frame)
-        self._now = self._scale + floor**2
-        own = _student(self._change, self._now)
-        if len(frame) > 1:  # in grey, a shadow can't be told from a dark thing
-            scale = self._now + (SHADOW_SD * self._light) ** 2
-            own += SHADOW_SHARE * (_student(self._change + SHADOW_DEPTH * self._light, scale) - own)
-        colour, tile = self._places
-        staying = own + self.lively * (self._hue[colour] * self._brightness[tile] - own)
-        odds = np.log(self._passing[colour] / (staying + 1e-30))
-        odds -= COST + (LIVELY_COST - COST) * self.lively
-        return 0.9 * odds.clip(-TRUSTED, TRUSTED) + 0.1 * odds
+    def _passing(self) -> Components:
+        learned = self._passed.count / (self._passed.count + PRIOR_VALUES) / 2
+        if learned < 0.02:
+            return self._anything
+        weight, mean, variance = map(
+            np.concatenate, zip(self._anything[:3], self._passed.components[:3], strict=True)
+        )
+        weight[:2] *= 1 - learned
+        weight[2:] *= learned
+        return Components(weight, mean, variance, self._anything.height)
 
-    def count_passing(self, passing: np.ndarray) -> None:
-        """Take in the colours of these values of the frame that `evidence` last saw."""
-        solid = grown(~grown(~passing, 1), 1)  # glints would teach it to find more glints
-        counts = np.bincount(self._places[0][solid], minlength=self._passed.size)
-        self._passed = MEMORY * self._passed + counts.reshape(self._shape)
-        self._frames += 1
-        if self._frames % 2:
-            self._refresh_histograms()
+    def arrays(self) -> list[np.ndarray]:
+        """Both mixtures, as the `looks` of `MovingVideo`."""
+        rows, parts = (
+            np.arange(len(self.lively)),
+            (self._own, self._around.components, self._passing()),
+        )
+        own, around, passing = (
+            [x[..., rows // part.height, :] for x in part[:3]] for part in parts
+        )
+        around[0] *= self.lively
+        staying = [np.concatenate(pair) for pair in zip(own, around, strict=True)]
+        count = max(len(staying[0]), len(passing[0]))
+        weight, mean, variance = (  # a look that a label lacks has no weight
+            np.array(
+                [np.concatenate([x, np.full((count - len(x), *x.shape[1:]), fill)]) for x in pair]
+            )
+            for fill, *pair in zip((0, 0, 1), staying, passing, strict=True)
+        )
+        return [weight, np.moveaxis(mean, 2, -1), np.moveaxis(variance, 2, -1)]
 
-    def learn(self, frame: np.ndarray, staying: np.ndarray, adopted: np.ndarray) -> None:
-        """A step of online EM on the same frame. Where it is `adopted`, it becomes the picture."""
-        rate, squares = np.float32(RATE) * staying, np.square(self._change)
-        weight = (DOF + len(frame)) / (DOF + (squares / self._now).sum(axis=0))
+    def ratio(self, frame: np.ndarray) -> np.ndarray:
+        """(row, col): of the density of each value if it passes, to that if it stays."""
+        staying = density(frame, self._around.components)
+        staying *= self.lively
+        passing = density(frame, self._passing())
+        return np.divide(passing, density(frame, self._own, staying), out=passing)
+
+    def learn(self, frame: np.ndarray, staying: np.ndarray, adopted: np.ndarray, n: int) -> None:
+        """A step of online EM that stands for `n` frames. What is `adopted` becomes the mean."""
+        rate, change = np.float32(n * RATE) * staying, frame - self.mean
+        squares = np.square(change)
+        weight = (DOF + len(frame)) / (DOF + (squares / self._own.variance[0]).sum(axis=0))
         self._variance += rate * (weight * squares - self._variance)
-        self.mean += np.maximum(rate, adopted) * (frame - self.mean)
-        if self._frames % 2:
-            self._shown *= 1 - 2 * RATE
-            self._shown_by_tile *= 1 - 2 * RATE
-            self._count(*self._places, 2 * rate)
-        if self._frames % REFRESH == 0:
-            self._refresh_pixels()
+        self.mean += np.maximum(rate, adopted) * change
+        self._around.learn(frame, self.lively * staying, n * RATE)
 
-
-def _student(change: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """The density of a multivariate t over the first axis, whose scale matrix is diagonal."""
-    power = (DOF + len(change)) / 2
-    constant = lgamma(power) - lgamma(DOF / 2) - len(change) / 2 * log(DOF * pi)
-    distance = (np.square(change) / scale).sum(axis=0)
-    return np.exp(constant - power * np.log(1 + distance / DOF)) / np.sqrt(scale.prod(axis=0))
+    def learn_passing(self, frame: np.ndarray, passing: np.ndarray, n: int) -> None:
+        """Glints and lively textures are left out, or false alarms would teach it more of them."""
+        solid = cv2.morphologyEx(passing.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        weight = solid * (n - n * self.lively / MOST_LIVELY)
+        if weight.sum() + self._passed.count > PRIOR_VALUES / 20:
+            self._passed.learn(frame, weight, n * FORGETTING)

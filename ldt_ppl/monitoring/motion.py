@@ -1,33 +1,37 @@
 """The evidence of motion, for what looks like the scene but moves otherwise.
 
-A cell of 2 × 2 pixels is described by the log sizes of some predictors' errors: its layer's local
+A cell of 4 × 4 pixels is described by the log sizes of some predictors' errors: its layer's local
 terms, and plain rivals such as a neighbour or the last frame moved by a pixel. One frame says
 little, but an intruder departs from the usual the same way frame after frame, while the scene's
-departures average out. So departures are averaged along nine straight paths, of up to a pixel a
+departures average out. So departures are summed along nine straight paths, of up to a pixel a
 frame, and the largest Mahalanobis distance speaks for the cell. The covariances come from the
 frames being watched, so they follow the weather.
 """
 
 from collections import deque
+from itertools import batched
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from ldt_ppl.monitoring.images import blurred, grown, halved, quantile_in_time
+from ldt_ppl.camera.statistics import quantile
+from ldt_ppl.monitoring.images import blurred, grown
 from ldt_ppl.runtime.compiling import kernel
 
+CELL, ERRORS = 4, 16
 DELAY = 6  # later frames that are seen before a frame is judged
-SPAN = 4.0  # frames: the sd of the average in time
-POOL, SURROUND = 1.5, 8.0  # sds, in cells
+WEIGHTS = np.float32([0.6, 1, 1, 0.7, 0.4])  # of a path's stretches of 4 frames, newest first
+POOL, SURROUND = 1.0, 4.0  # sds, in cells
 FLOOR = 0.5  # levels; errors smaller than this are all alike
-RATE = 0.03  # how much of a cell's usual motion each frame renews
-FEWEST = 200  # cells, below which no covariance can be told
-EVEN = 2.8  # a departure this many sds high is as likely an intruder as not
+RATE = 0.04  # how much of a cell's usual motion each pair of frames renews
+FEWEST = 50  # cells, below which no covariance can be told
+EVEN = 4.3  # a peak this many sds high is as likely an intruder as not
 SLOPE = 2.0  # nats for each further sd
-LOCAL = 6
-SAMPLES = 2000  # cells that a covariance remembers, if frames are small
-STILL = 0.75  # of the distance counts on the path that stays put, as the scene's own oddities do
+OUTLINE = 0.63  # of a peak's height
+NOTHING = -9.0  # the log odds where there is nothing to judge by
+TAME = 0.4  # of a departure's own size is added to its scale, so that a splash is no path
+STILL = 0.65  # of the distance counts on the path that stays put, as the scene's own oddities do
 
 
 class LocalTerms(NamedTuple):
@@ -36,143 +40,172 @@ class LocalTerms(NamedTuple):
     labels: np.ndarray  # (row, col), from 0
 
 
-def local_errors(changes: np.ndarray, terms: LocalTerms) -> np.ndarray:
-    """What the local terms leave of the first of (3, row, col) changes, which are newest first."""
-    reach = int(np.abs(terms.offsets[:, 1:]).max())
-    padded = np.pad(changes, [(0, 0), (reach, reach), (reach, reach)])
-    return _local_errors(padded, reach, *terms)
+def describe(greys: list[np.ndarray], mean: np.ndarray, terms: LocalTerms) -> np.ndarray:
+    """Each predictor's log error, as (cell row, cell col, predictor).
+
+    It takes the last three frames, newest first, and their pixels' means.
+    """
+    reach = int(np.abs(terms.offsets[:, 1:]).max(initial=2))
+    padded = np.empty((4, *np.add(mean.shape, 2 * reach)), np.float32)
+    for image, out in zip((*greys, mean), padded, strict=True):
+        cv2.copyMakeBorder(image, reach, reach, reach, reach, cv2.BORDER_REFLECT, out)
+    return np.log(_errors(padded[:2], padded[:3] - padded[3], reach, terms) + FLOOR)
 
 
 @kernel(fastmath=True)
-def _local_errors(
-    padded: np.ndarray, reach: int, weights: np.ndarray, offsets: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    rows, cols = labels.shape
-    errors = np.empty((rows, cols), np.float32)
-    for row in range(rows):
-        first = 0
-        for end in range(1, cols + 1):
-            if end < cols and labels[row, end] == labels[row, first]:
-                continue
-            run, own = errors[row, first:end], padded[0, reach + row, reach + first :]
-            for j in range(len(run)):
-                run[j] = own[j]
-            for k in range(len(offsets)):
-                source = padded[
-                    offsets[k, 0], reach + row + offsets[k, 1], reach + first + offsets[k, 2] :
-                ]
-                weight = weights[labels[row, first], k]
-                for j in range(len(run)):
-                    run[j] -= weight * source[j]
-            first = end
-    return errors
+def _errors(greys: np.ndarray, padded: np.ndarray, reach: int, terms: LocalTerms) -> np.ndarray:
+    """Their mean sizes in each whole cell. Those of the local terms are from one row of it."""
+    (weights, offsets, labels), now, last = terms, padded[0], padded[1]
+    rows, cols = labels.shape[0] // CELL, labels.shape[1] // CELL
+    out, width = np.empty((rows, cols, ERRORS), np.float32), cols * CELL
+    sums, left = np.empty((ERRORS, width), np.float32), np.empty(width, np.float32)
+    half, most, fade = np.float32(0.5), np.float32(0.75), np.float32(0.8)
+    detail = np.empty_like(padded[:2])
+    for lag, r in np.ndindex(2, len(now) - 1):
+        above, below, own = greys[lag, r], greys[lag, r + 1], detail[lag, r + 1, 1:]
+        for i in range(len(own)):
+            own[i] = below[i + 1] + half * above[i] - most * (below[i] + above[i + 1])
+    for row in range(rows * CELL):
+        if row % CELL == 0:
+            sums[:] = 0
+        r, first = row + reach, 0
+        x, west, north = now[r, reach:], now[r, reach - 1 :], now[r - 1, reach:]
+        corner, before, fine = now[r - 1, reach - 1 :], last[r, reach:], detail[0, r, reach:]
+        for k, (a, b) in enumerate(((x, before), (x, west), (x, north))):
+            for i in range(width):
+                sums[k, i] += abs(a[i] - b[i])
+        for k, a in enumerate((x, fine)):
+            for i in range(width):
+                sums[3 + k, i] += abs(a[i])
+        for i in range(width):
+            sums[5, i] += abs(x[i] - west[i] - north[i] + corner[i])
+        for k in range(9):
+            b = detail[1, r + k // 3 - 1, reach + k % 3 - 1 :]
+            for i in range(width):
+                sums[6 + k, i] += abs(fine[i] - fade * b[i])
+        for end in range(1, width + 1 if row % CELL == 1 else 0):
+            if end == width or labels[row, end] != labels[row, first]:  # a run of one layer
+                run, a = left[first:end], x[first:]
+                for i in range(len(run)):
+                    run[i] = a[i]
+                for k in range(len(offsets)):
+                    b = padded[offsets[k, 0], r + offsets[k, 1], reach + first + offsets[k, 2] :]
+                    weight = weights[labels[row, first], k]
+                    for i in range(len(run)):
+                        run[i] -= weight * b[i]
+                first = end
+        if row % CELL == CELL - 1:
+            for i in range(width):
+                sums[15, i] = CELL * abs(left[i])
+            for k in range(ERRORS):
+                s, means = sums[k], out[row // CELL, :, k]
+                for col in range(cols):
+                    i = CELL * col
+                    means[col] = (s[i] + s[i + 1] + s[i + 2] + s[i + 3]) * np.float32(1 / CELL**2)
+    return out
 
 
-def describe(greys: np.ndarray, changes: np.ndarray, terms: LocalTerms | None) -> np.ndarray:
-    """Describe the motion by each predictor's log error, as (cell row, cell col, predictor).
-
-    It takes the last three frames, newest first, and their changes from the usual picture.
-    """
-
-    def filtered(image: np.ndarray, taps: list[list[float]]) -> np.ndarray:
-        return cv2.filter2D(image, -1, np.array(taps, np.float32))
-
-    detail, before = (filtered(x, [[0.5, -0.75], [-0.75, 1]]) for x in greys[:2])
-    before, (rows, cols) = 0.8 * np.pad(before, 1, "reflect"), detail.shape
-    errors = [changes[0], changes[0] - changes[1], detail]
-    for taps in [[-1.0, 1.0]], [[-1.0], [1.0]], [[1.0, -1.0], [-1.0, 1.0]]:
-        errors += [filtered(changes[0], taps), filtered(greys[0], taps)]
-    errors += [detail - before[r : r + rows, c : c + cols] for r, c in np.ndindex(3, 3)]
-    if terms is not None:
-        errors.append(local_errors(changes, terms))
-    return np.log(cv2.merge([halved(np.abs(error)) for error in errors]) + FLOOR)
+@kernel(fastmath=True)
+def _path_sizes(stretches: np.ndarray) -> np.ndarray:
+    """The largest mean square along any path, of (stretch, row, col, error) departures."""
+    count, rows, cols, _ = stretches.shape
+    out, total = np.zeros((rows, cols), np.float32), np.empty(cols * ERRORS, np.float32)
+    for row, down, right in np.ndindex(rows, 3, 3):
+        total[:] = 0
+        for k in range(count):
+            r, shift = row + (k - 1) * (down - 1), (k - 1) * (right - 1) * ERRORS
+            if 0 <= r < rows:
+                source, to = stretches[k, r].reshape(-1)[max(shift, 0) :], total[max(-shift, 0) :]
+                for i in range(len(total) - abs(shift)):
+                    to[i] += WEIGHTS[k] * source[i]
+        share = np.float32((STILL if down == right == 1 else 1) / ERRORS)
+        for col in range(cols):
+            size, own = np.float32(0), total[col * ERRORS :]
+            for i in range(ERRORS):
+                size += own[i] * own[i]
+            out[row, col] = max(out[row, col], share * size)
+    return out
 
 
 class _Whitener:
-    """Follows the covariance about 0 of (path, row, col, entry) vectors, for each path."""
+    """Follows the covariance about 0 of (row, col, error) vectors."""
 
     def __init__(self, ridge: float) -> None:
-        self._ridge, self._cov, self._count = ridge, 0.0, 0
+        self._ridge, self._cov, self._count = ridge * np.eye(ERRORS), 0.0, 0
 
     def __call__(self, vectors: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
-        flat, cells = vectors.reshape(len(vectors), -1, vectors.shape[3]), np.flatnonzero(ordinary)
-        sample, self._count = flat[:, cells[:: 1 + len(cells) // 1000]], self._count + 1
-        rate = max(min(len(cells) / SAMPLES, 0.3), 1 / self._count)
-        self._cov += rate * (sample.mT @ sample / sample.shape[1] - self._cov)
-        root = np.linalg.cholesky(self._cov + self._ridge * np.eye(flat.shape[2]))
-        return (flat @ np.linalg.inv(root).mT.astype(np.float32, order="C")).reshape(vectors.shape)
-
-
-def _size(vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("...k,...k->...", vectors, vectors) / vectors.shape[-1]
+        cells = np.flatnonzero(ordinary)
+        sample, self._count = (
+            vectors.reshape(-1, ERRORS)[cells[:: 1 + len(cells) // 800]],
+            self._count + 1,
+        )
+        rate = max(min(len(cells) / 2000, 0.3), 1 / self._count)
+        self._cov += rate * (sample.T @ sample / len(sample) - self._cov)
+        return np.linalg.inv(np.linalg.cholesky(self._cov + self._ridge)).T.astype(np.float32, "C")
 
 
 class Motion:
-    """Takes each frame's description, and gives the evidence for the frame `DELAY` earlier.
+    """Takes each frame's description. `odds` are then the cells' for the frame `DELAY` earlier.
 
-    `usual` holds the descriptions of some training frames, with NaN where a cell was hidden.
+    It works on pairs of frames. `usual` holds the descriptions of some training frames, with NaN
+    where a cell was hidden.
     """
 
     def __init__(self, usual: np.ndarray) -> None:
-        typical = quantile_in_time(usual, 0.5)
+        typical = quantile(usual, 0.5, 0)
         self._usual = np.where(np.isnan(typical), np.nanmean(typical, axis=(0, 1)), typical)
         self._scale = np.ones(usual.shape[1:3], np.float32)
-        self._whiten, self._whiten_mean = _Whitener(3e-4), _Whitener(0.01)
-        self._recent: deque[np.ndarray | None] = deque(maxlen=2 * DELAY + 1)
+        self._whiten, self._whiten_path = _Whitener(3e-4), _Whitener(0.02)
         self._counted = self._ordinary = np.zeros(usual.shape[1:3], bool)
         self._learned = 0
+        self.restart()
 
     def restart(self) -> None:
-        self._recent.clear()
+        self._pair: list[np.ndarray | None] = []
+        self._departures = deque([0 * self._usual] * (n := 2 * len(WEIGHTS)), n)
+        self.odds = np.full_like(self._scale, NOTHING)
 
-    def skip(self) -> None:
-        self._recent.appendleft(None)
+    def add(self, errors: np.ndarray | None, counted: np.ndarray) -> None:
+        """Only `counted` cells are judged, and those that are not suspect are also learned."""
+        self._pair.append(errors)
+        if len(self._pair) < 2:
+            return
+        seen, self._pair = [x for x in self._pair if x is not None], []
+        ordinary, departure = counted & ~grown(self.odds > 0, 2), np.zeros_like(self._usual)
+        if seen and ordinary.sum() >= FEWEST:
+            self._counted, self._ordinary, self._learned = counted, ordinary, self._learned + 1
+            departure = self._departure((seen[0] + seen[-1]) / 2 - self._usual)
+        self._departures.appendleft(departure)
+        stretches = np.empty((len(WEIGHTS), *departure.shape), np.float32)
+        for (newer, older), out in zip(batched(self._departures, 2), stretches, strict=True):
+            np.add(newer, older, out=out)
+        self.odds = self._odds(stretches)
 
-    def add(self, errors: np.ndarray | None, counted: np.ndarray, suspect: np.ndarray) -> None:
-        """Only `counted` cells are judged, and those that are not `suspect` are also learned."""
-        ordinary = counted & ~grown(suspect, 3)
-        if errors is None or ordinary.sum() < FEWEST:
-            return self.skip()
-        self._counted, self._ordinary, self._learned = counted, ordinary, self._learned + 1
-        weight, rate = counted.astype(np.float32), ordinary.astype(np.float32)
-        errors = (errors - self._usual) * weight[..., None]
+    def _departure(self, errors: np.ndarray) -> np.ndarray:
+        weight, rate = self._counted.astype(np.float32), self._ordinary.astype(np.float32)
+        errors *= weight[..., None]
         self._usual += (RATE * rate)[..., None] * errors
         # What a whole area does at once, as in a gust or at a codec's key frame, is no evidence.
         share = weight / (blurred(weight, SURROUND) + 1e-6)
         errors -= blurred(errors, SURROUND) * share[..., None]
-        pooled = cv2.GaussianBlur(errors, (0, 0), POOL, borderType=cv2.BORDER_CONSTANT)
-        departure = self._whiten(pooled[None], ordinary)[0]
-        size = _size(departure)
-        nearby = blurred(np.minimum(size, 3 * self._scale) * weight, 3) / (
-            blurred(weight, 3) + 1e-6
-        )
+        pooled = cv2.GaussianBlur(errors, (3, 3), POOL, borderType=cv2.BORDER_CONSTANT)
+        departure = pooled @ self._whiten(pooled, self._ordinary)
+        size = np.einsum("rck,rck->rc", departure, departure) / ERRORS
+        nearby = blurred(np.minimum(size, 3 * self._scale) * weight, 1.5)
+        nearby /= blurred(weight, 1.5) + 1e-6
         self._scale += max(RATE, 1 / (self._learned + 2)) * rate * (nearby + 0.05 - self._scale)
-        departure /= np.sqrt(self._scale + size)[..., None]  # so a splash is no path
-        self._recent.appendleft(
-            cv2.blur(departure, (2, 2), anchor=(0, 0))
-        )  # centred on 2 × 2 cells
+        return departure / np.sqrt(self._scale + TAME * size)[..., None]
 
-    def evidence(self) -> np.ndarray | None:
-        """On a grid of half the cells, or None if there is nothing to judge by."""
-        lags = np.array([lag for lag, cells in enumerate(self._recent) if cells is not None])
-        counted, ordinary = self._counted[::2, ::2], self._ordinary[::2, ::2]
-        if not (np.abs(lags - DELAY) <= 2).any() or not ordinary.any():
-            return None
-        weights = np.exp(-0.5 * ((lags - DELAY) / SPAN) ** 2)
-        (rows, cols, entries), reach = self._usual.shape, DELAY // 2
-        # A path moves by a cell in two frames, so frames are added in pairs.
-        pairs = np.zeros((DELAY + 1, rows + DELAY, cols + DELAY, entries), np.float32)
-        for lag, weight in zip(lags, (weights / np.linalg.norm(weights)).tolist(), strict=True):
-            pairs[(lag + (lag < DELAY)) // 2, reach:-reach, reach:-reach] += (
-                weight * self._recent[lag]
-            )
-        paths = np.zeros((3, 3, *counted.shape, entries), np.float32)
-        for down, right, age in np.ndindex(3, 3, DELAY + 1):
-            row, col = (reach + (step - 1) * (age - reach) for step in (down, right))
-            paths[down, right] += pairs[age, row : row + rows : 2, col : col + cols : 2]
-        sizes = _size(self._whiten_mean(paths.reshape(9, *paths.shape[2:]), ordinary))
-        sizes[4] *= STILL
-        score = np.log(sizes.max(axis=0) + 0.1) * counted
+    def _odds(self, stretches: np.ndarray) -> np.ndarray:
+        """A peak decides whether something is there, and its height where that ends."""
+        if not stretches[1].any():
+            return np.full_like(self._scale, NOTHING)
+        whiten = self._whiten_path(np.tensordot(WEIGHTS, stretches, 1), self._ordinary)
+        stretches = (stretches.reshape(-1, ERRORS) @ whiten).reshape(stretches.shape)
+        score = np.log(_path_sizes(stretches) + 0.1) * (counted := self._counted)
         score -= blurred(score, 6) / (blurred(counted, 6) + 1e-6)
-        low, middle, high = np.percentile(score[counted], [25, 50, 75]).tolist()
-        return SLOPE * ((score - middle) / max((high - low) / 1.35, 0.15) * counted - EVEN)
+        ordered = np.sort(score[counted])
+        low, middle, high = ordered[len(ordered) * np.arange(1, 4) // 4].tolist()
+        score = (score - middle) / max((high - low) / 1.35, 0.15) * counted
+        peak = cv2.dilate(score, np.ones((5, 5), np.uint8))
+        return SLOPE * np.minimum(peak - EVEN, score - OUTLINE * np.maximum(peak, EVEN))

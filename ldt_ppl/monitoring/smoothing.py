@@ -5,36 +5,44 @@ threshold at once: u > c marks the likeliest foreground when each foreground pix
 So a region stands out only if its evidence pays for its outline.
 """
 
+import cv2
 import numpy as np
 
-from ldt_ppl.monitoring.images import blurred
 from ldt_ppl.runtime.compiling import kernel
 
 COUPLING = 3.0  # nats for each pixel of outline
 AT_EDGES = 0.1  # the share of that cost along an edge far sharper than the scene's own
 IN_TIME = 0.4  # nats between a label and its neighbours in an adjacent frame
-STEPS = 15
+STEPS = 10
 
 
-def couplings(change: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+@kernel(fastmath=True, error_model="numpy")
+def couplings(change: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Down and right, from a frame's (channel, row, col) change and the scene's usual edges."""
-    jumps = (
-        np.square(np.diff(change, axis=axis)).mean(axis=0) / usual**2
-        for axis, usual in ((1, edges[1:]), (2, edges[:, 1:]))
-    )
-    return [COUPLING * (AT_EDGES + (1 - AT_EDGES) / (1 + jump)) for jump in jumps]
+    channels, rows, cols = change.shape
+    down, right = np.zeros((rows - 1, cols), np.float32), np.zeros((rows, cols - 1), np.float32)
+    least, rest = np.float32(COUPLING * AT_EDGES), np.float32(COUPLING * (1 - AT_EDGES))
+    for out, r, c in ((down, 1, 0), (right, 0, 1)):
+        for row in range(len(out)):
+            jump, usual = out[row], edges[row + r, c:]
+            for d in range(channels):
+                here, there = change[d, row], change[d, row + r, c:]
+                for i in range(len(jump)):
+                    jump[i] += (there[i] - here[i]) * (there[i] - here[i])
+            for i in range(len(jump)):
+                jump[i] = least + rest * usual[i] * usual[i] / (usual[i] * usual[i] + jump[i])
+    return down, right
 
 
-def smoothed(
-    evidence: np.ndarray, couplings: list[np.ndarray], *adjacent: np.ndarray
-) -> np.ndarray:
-    """(row, col) log odds. The log odds of `adjacent` frames enter as a mean field."""
-    prior = blurred(np.tanh(adjacent).sum(axis=0), 1.5)
-    return total_variation(evidence + IN_TIME * prior, *couplings, STEPS)
+def pull(odds: np.ndarray) -> np.ndarray:
+    """What a frame's labels add to the log odds of an adjacent frame's, as a mean field."""
+    return IN_TIME * cv2.blur(odds.clip(-1, 1), (5, 5))
 
 
 @kernel(fastmath=True)
-def total_variation(f: np.ndarray, down: np.ndarray, right: np.ndarray, steps: int) -> np.ndarray:
+def total_variation(
+    f: np.ndarray, down: np.ndarray, right: np.ndarray, steps: int = STEPS
+) -> np.ndarray:
     """Denoise `f` under a weighted total variation, by primal-dual steps.
 
     The steps shrink as the problem's strong convexity allows. `down` is (row - 1, col) and `right`

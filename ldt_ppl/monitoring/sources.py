@@ -38,18 +38,32 @@ def feed_of(fit: FitRecord, frames: Any) -> Feed:
     """
     parts = frames if isinstance(frames, list | tuple) and frames else [frames]
     if all(isinstance(part, str | os.PathLike) for part in parts):
-        return read_feed(fit, frames)
+        return at_the_fits_rate(fit, read_feed(fit, frames))
     if isinstance(frames, xr.DataArray):
         video = described(frames, video_array(frames, "new_frames"))
         place = _place(video if "source_row" in video.coords else fit.video)
         own = frames["time"].values if "time" in frames.coords else np.empty(0)
         times = own if own.shape == (len(video),) else None
         fps = frame_rate(video) or frame_rate(fit.video)
-        return Feed(video.values, *place, fps, len(video), frame_numbers(video), times)
+        feed = Feed(video.values, *place, fps, len(video), frame_numbers(video), times)
+        return at_the_fits_rate(fit, feed)
     if isinstance(frames, np.ndarray | xr.Dataset) or not isinstance(frames, Iterable):
         frames = video_array(frames, "new_frames")
     length = len(frames) if isinstance(frames, np.ndarray | list) else None
     return Feed(frames, *_place(fit.video), frame_rate(fit.video), length)
+
+
+def at_the_fits_rate(fit: FitRecord, feed: Feed) -> Feed:
+    """Refuse a rate that is neither the fit's nor its source's, which may have had repeats."""
+    rate, step = frame_rate(fit.video), np.abs(np.diff(frame_numbers(fit.video)))
+    source = max(step[step < 10 * np.median(step)].sum() / len(step), 1)  # but for a clip's end
+    if rate and feed.fps and np.abs(np.log(feed.fps / rate / np.r_[1, source])).min() > 0.25:
+        raise InputError(
+            f"The new frames come at {feed.fps:.4g} a second, but the fit's at {rate:.4g}, so "
+            "things would seem to move otherwise. Fit a clip at the new rate or, if that rate "
+            "is wrong, give the true one (fps=, --fps)."
+        )
+    return feed
 
 
 def _place(video: xr.DataArray) -> tuple[tuple[int, ...], np.ndarray]:

@@ -42,9 +42,10 @@ class Watch:
             2,
         )
         with serial_blas(), holding_interrupts():
-            self._watcher = Watcher(
+            self.watcher = Watcher(
                 np.array([self.levels.of(frame) for frame in sampled]),
                 map(self.levels.of, video[filled[-REHEARSED:]]),
+                self.levels.of(fit.params.pixel_mean.values),
                 _local_terms(fit),
                 self.levels,
                 min(reach, min(labels.shape) // 5),
@@ -62,7 +63,7 @@ class Watch:
                 levels = self.levels.of(frame, f"Frame {number}")
                 with serial_blas(), holding_interrupts():
                     self._check_scene(levels)
-                    odds = self._watcher.push(levels)
+                    odds = self.watcher.push(levels)
                     self._missing.append(np.isnan(levels[0]))
                 if odds is not None:
                     yield self._surprise(odds)
@@ -76,7 +77,7 @@ class Watch:
     def _rest(self) -> Iterator[np.ndarray]:
         while self._missing:
             with serial_blas():
-                odds = self._watcher.pop()
+                odds = self.watcher.pop()
             yield self._surprise(odds)
 
     def _surprise(self, odds: np.ndarray) -> np.ndarray:
@@ -86,26 +87,31 @@ class Watch:
         commonplace on water, where colour says little either way.
         """
         even = -float(np.log(FALSE_ALARM_RATE))
-        surprise = even * np.exp(np.minimum(odds, 0)) + np.maximum(odds, 0)
+        surprise = even * np.exp(odds.clip(-30, 0)) + odds.clip(min=0)
         surprise[self._missing.popleft()] = np.nan
         return surprise
 
     def _check_scene(self, frame: np.ndarray) -> None:
         if self._familiar or self._strange == OPENING or np.isnan(frame).all():
             return
-        self._familiar = self._watcher.is_familiar(frame)
+        self._familiar = self.watcher.is_familiar(frame)
         self._strange += not self._familiar
         if self._strange == OPENING:
             _warn_of_another_scene()
 
 
-def _local_terms(fit: FitRecord) -> LocalTerms | None:
-    """In colour those of the first channel, the only one that is not a difference of channels."""
+def _local_terms(fit: FitRecord) -> LocalTerms:
+    """In colour those of the first channel, the only one that is not a difference of channels.
+
+    The other models have none, and get the mean of the two earlier neighbours.
+    """
+    labels = fit.labels.values.clip(0).astype(np.intp, order="C")
     if (terms := fit.params.local_terms) is None:
-        return None
+        weights = np.full((fit.n_layers, 2), 0.5, np.float32)
+        return LocalTerms(weights, np.array([[0, 0, -1], [0, -1, 0]]), labels)
     weights = terms.isel(channel=0, missing_dims="ignore").values.astype(np.float32, order="C")
     offsets = np.column_stack([terms[name] for name in ("lag", "down", "right")]).astype(np.intp)
-    return LocalTerms(weights, offsets, fit.labels.values.clip(0).astype(np.intp, order="C"))
+    return LocalTerms(weights, offsets, labels)
 
 
 def _warn_of_another_scene() -> None:

@@ -30,7 +30,7 @@ from ldt_ppl.video.reach import Reach
 from ldt_ppl.video.series import Series
 
 _BROADCAST = ("pixel_mean", "seen")  # may be one number
-_POSITIVE = ("scales", "noise_var", "opening_var", "channel_var", "rim_var", "dof")
+_POSITIVE = ("scales", "noise_var", "opening_var", "channel_var", "rim_var", "look_vars", "dof")
 
 
 class Expression:
@@ -211,6 +211,7 @@ class Reader(LabelReader):
         all_dims = self.model.theta.dims | self.model.latents | {"seen": VIDEO_DIMS}
         all_dims["weights"] = ("layer", "row", "col")[: np.ndim(values.get("weights"))]
         sizes |= {"channel_bis": sizes.get("channel", 1), "age": OPENING}
+        sizes["look"] = np.shape(values.get("look_weights", [[]]))[1]
         near = np.shape(values.get("local_terms", ()))[-1:] == (len(NEAR),)
         sizes["offset"] = len(NEAR if near else STENCIL)
         if "gaps" in values:

@@ -219,6 +219,21 @@ def test_what_passed_through_the_fitted_frames_is_found():
     assert f_measure(monitor(fit, fit.video)["foreground"], truth) > 0.85
 
 
+def test_a_dark_walker_on_a_noisy_floor_is_found_in_grey_that_was_read_as_colour():
+    """Its shade is common nearby, but the floor's contents don't wander."""
+    picture = np.where(np.arange(SHAPE[0]) < 14, 15, 200)[:, None]
+    video = picture + 7 * smooth_noise((TRAIN + 30, *SHAPE), 0, 0)
+    video = np.stack([video] * 3, -1)
+    watch = monitor(fit_of(video[:TRAIN]), painted(video[TRAIN:], WALKER, 15))
+    assert f_measure(watch["foreground"], WALKER) > 0.9
+
+
+def test_two_shades_that_take_turns_are_no_change_of_light():
+    video = rings(3, shape=SHAPE, frames=TRAIN + 50, random_seed=0)["video"].values
+    video = video[..., None] * [0.7, 0.9, 1]
+    assert monitor(fit_of(video[:TRAIN]), video[TRAIN:])["foreground"].mean() < 0.003
+
+
 def test_what_passes_faster_than_in_training_is_more_surprising():
     coat = 200 + 25 * smooth_noise((12, 12), 1.5, 0)
 

@@ -43,12 +43,12 @@ def test_a_result_waits_for_only_the_stated_frames(fit):
 def test_memory_does_not_grow(fit):
     stream, held = fit.monitor_stream(NEW[t % 16] for t in count()), []
     tracemalloc.start()
-    for _ in range(2):
-        assert sum(1 for _ in islice(stream, 32)) == 32
+    for _ in range(3):  # the first fills the buffers
+        assert sum(1 for _ in islice(stream, 16)) == 16
         gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert held[1] - held[0] < 32 * NEW[0].size / 4
+    assert held[2] - held[1] < 16 * NEW[0].size / 4
 
 
 def test_a_file_is_read_at_the_fits_size_and_reported_in_its_own(tmp_path):
@@ -67,6 +67,15 @@ def test_a_file_of_another_shape_is_refused(fit, tmp_path):
     np.save(tmp_path / "wide.npy", NEW.repeat(2, axis=2))
     with pytest.raises(InputError, match="48×128, which doesn't shrink to the fit's 48×64"):
         fit.monitor_stream(tmp_path / "wide.npy")
+
+
+def test_another_rate_is_refused_but_the_sources_own_is_not(tmp_path):
+    np.save(path := tmp_path / "clip.npy", VIDEO)
+    video = ldt.read_video(path, fps=30)
+    fit = fit_of(video[::2])
+    assert fit.monitor(video[:2]).attrs["fps"] == 30
+    with pytest.raises(InputError, match="7.5 a second, but the fit's at 15"):
+        fit.monitor(video[::4])
 
 
 def test_dims_go_by_name_and_times_are_kept(fit):

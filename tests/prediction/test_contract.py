@@ -67,6 +67,17 @@ def test_each_parameter_changes_each_result_that_depends_on_it(model, use):
     ] == []
 
 
+def test_the_monitor_reads_the_means_and_the_terms():
+    """It follows each pixel's scale itself, and new frames don't continue the fitted states."""
+    video = ldt.datasets.rings(2, shape=(40, 40), frames=36, random_seed=0)["video"].values
+    fit = quick_fit(video[:24], 1, model="local", state_dim=0, max_iter=1)
+    before = fit.monitor(video[24:])["surprise"]
+    assert before.equals(fit.with_params().monitor(video[24:])["surprise"])
+    for name in ("pixel_mean", "local_terms"):
+        edit = fit.with_params(**{name: changed(name, getattr(fit.params, name))})
+        assert not np.allclose(edit.monitor(video[24:])["surprise"], before)
+
+
 def test_the_predictive_check_sees_edited_terms():
     fit, options = fitted("local"), {"replicates": 5, "random_seed": 0, "progressbar": False}
     checks = (

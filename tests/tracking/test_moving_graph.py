@@ -65,6 +65,19 @@ def table(video, p, clip=None):
     return np.nansum(stats.t.logpdf(errors, p["dof"]) - np.log(scales), axis=-1)
 
 
+def looks_of(rng, frame_shape):
+    """Three for each layer and pixel."""
+    weights = np.moveaxis(rng.dirichlet([1, 1, 1], (2, *frame_shape[:2])), -1, 1)
+    return weights, rng.normal(size=(2, 3, *frame_shape)), rng.uniform(0.3, 3, (2, 3, *frame_shape))
+
+
+def table_with_looks(video, p, looks, clip=None):
+    errors, scales = (x[:, None] for x in standardized(video, p, clip))
+    weight, mean, var = (x.reshape(2, 3, 1, *video.shape[1:3], -1) for x in looks)
+    each = np.nanprod(stats.t.pdf(errors * scales, p["dof"], mean, scales * var**0.5), axis=-1)
+    return np.log(np.sum(weight[..., 0] * each, axis=1))
+
+
 def own(array, z):
     return np.where(z >= 0, np.take_along_axis(array, z[None].clip(0), 0)[0], 0)
 
@@ -110,19 +123,25 @@ def standard_error(chain):
     return chain.reshape(40, -1, chain.shape[1]).mean(axis=1).std(axis=0, ddof=1) / np.sqrt(40)
 
 
-@pytest.mark.parametrize(("channels", "neighbors"), [((), 4), ((2,), 8)])
-def test_the_logp_and_the_step_both_follow_the_definition(channels, neighbors):
+@pytest.mark.parametrize(
+    ("channels", "neighbors", "mixed"), [((), 4, 0), ((2,), 8, 0), ((2,), 4, 1)]
+)
+def test_the_logp_and_the_step_both_follow_the_definition(channels, neighbors, mixed):
     rng, shape, clip = np.random.default_rng(0), (7, 6, 8), np.array([0, 0, 0, 0, 1, 1, 1])
     video, p = rng.normal(size=(*shape, *channels)), parameters(rng, *channels)
     video[rng.random(video.shape) < 0.15] = np.nan
     mask, mean = np.zeros(shape[1:], bool), rng.normal(size=video.shape[1:])
     mask[0, 0] = True
     coupling = rng.random((len(DIRECTIONS[neighbors]), *shape))
-    model = graph(video + mean, p, coupling, neighbors, mask, clip=clip, pixel_mean=mean)
+    looks = looks_of(rng, video.shape[1:]) if mixed else None
+    model = graph(
+        video + mean, p, coupling, neighbors, mask, clip=clip, pixel_mean=mean, looks=looks
+    )
     point, (numbers,) = ldt.MRF(model=model, rng=0).step(model.initial_point())
     video[:, mask] = np.nan
     z = point["labels"]
-    expected = own(table(video, p, clip), z).sum() + log_prior(z, coupling, neighbors)
+    cells = table_with_looks(video, p, looks, clip) if mixed else table(video, p, clip)
+    expected = own(cells, z).sum() + log_prior(z, coupling, neighbors)
     assert ((z < 0) == mask).all()
     assert numbers["log_joint"] == pytest.approx(expected)
     assert model.compile_logp(mode="FAST_COMPILE")(point) == pytest.approx(expected)
@@ -149,15 +168,26 @@ def test_a_drawn_video_leaves_student_errors():
     assert stats.kstest(errors, stats.t(p["dof"]).cdf).pvalue > 0.001
 
 
+def test_a_drawn_video_follows_each_pixels_looks():
+    rng, shape = np.random.default_rng(1), (150, 3, 4)
+    weight, mean, var = looks = looks_of(rng, shape[1:])
+    z, none = rng.integers(2, size=shape), np.zeros((2, len(NEAR)))
+    drawn = ldt.MovingVideo.dist(z, none, [0, 0], [1, 1], looks=looks, dof=5.0, shape=shape)
+    video = pm.draw(drawn, random_seed=0, mode="FAST_COMPILE")
+    ranks = np.sum(weight * stats.t.cdf(video[:, None, None], 5, mean, var**0.5), axis=2)
+    assert stats.kstest(own(ranks.swapaxes(0, 1), z).ravel(), "uniform").pvalue > 0.001
+
+
 @pytest.mark.parametrize("update", ["site", "cluster"])
 def test_pm_sample_agrees_with_enumeration(update):
     rng = np.random.default_rng(2)
     video, p, coupling = rng.normal(0, 1.5, TINY), parameters(rng), 0.5 * rng.random((5, *TINY))
     coupling[4] += 0.4
-    every, cells = labellings(), table(video, p)
+    looks = looks_of(rng, TINY[1:]) if update == "site" else None
+    every, cells = labellings(), table_with_looks(video, p, looks) if looks else table(video, p)
     joint = log_prior(every, coupling, 8) + np.where(every, cells[1], cells[0]).sum(axis=(1, 2, 3))
     options = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 0}
-    with graph(video, p, coupling):
+    with graph(video, p, coupling, looks=looks):
         idata = pm.sample(2000, tune=10, chains=1, mrf={"label_update": update}, **options)
     chain = features(idata.posterior["labels"].values[0])
     misses = chain.mean(axis=0) - special.softmax(joint) @ features(every)

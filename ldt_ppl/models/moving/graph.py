@@ -21,6 +21,7 @@ class MovingVideoRV(parts.VideoRV):
     name = "MovingVideo"
     parameters = (
         *("labels", "local_terms", "intercept", "channel_var", "noise_var", "rim_var", "dof"),
+        *moving.LOOKS,
         *("clip", "pixel_mean", "seen"),
     )
 
@@ -29,12 +30,17 @@ class MovingVideoRV(parts.VideoRV):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
         labels, *_, clip, mean, seen = args
-        theta = moving.MovingTheta.of(dict(zip(self.parameters[1:7], args[1:7], strict=True)))
+        theta = moving.MovingTheta.of(dict(zip(self.parameters[1:-3], args[1:-3], strict=True)))
         inside, edges = (labels >= 0)[..., None], edges_of(clip, shape[0])
         seen = np.broadcast_to(seen, shape).reshape(*labels.shape, -1) & inside
         whole = np.moveaxis(moving.complete(np.moveaxis(seen, 0, -1), edges), -1, 0)
         scale = np.sqrt(np.where(whole, theta.variances[labels], theta.rim_var[labels, None]))
-        noise = theta.intercept[labels] + scale * rng.standard_t(theta.dof, seen.shape)
+        pixel = np.arange(labels[0].size).reshape(labels.shape[1:]) % theta.looks[0].shape[2]
+        weights, means, variances = (x[labels, :, pixel, :, 0] for x in theta.looks)
+        look = np.argmax(weights / rng.standard_exponential(weights.shape), 3, keepdims=True)
+        shift, var = (np.take_along_axis(x, look, 3)[..., 0, :] for x in (means, variances))
+        noise = shift + np.sqrt(var) * rng.standard_t(theta.dof, seen.shape) * scale
+        noise += theta.intercept[labels]
         arrays = (np.array(x, order="C") for x in (noise, theta.terms, labels, seen))
         return mean + (moving.recur(*arrays, stencil.ages(edges)) * inside).reshape(shape)
 
@@ -67,6 +73,10 @@ class MovingVideo(parts.Video):
         Factors on r. By default, 1.
     dof : float, optional
         The degrees of freedom of the noise. By default, those that `track` uses.
+    looks : three tensor_like, optional
+        Make each density a mixture: the weights (layer, look, row, col), which sum to 1 over the
+        looks, and the shifts of the centre and the factors on the scale², which in colour also
+        have the axis channel.
     clip : tensor_like of int, shape (time,), optional
         Each frame's clip, as `join_clips` gives it. The dynamics start again in each.
     pixel_mean : tensor_like, shape (row, col[, channel]), default 0
@@ -101,6 +111,7 @@ class MovingVideo(parts.Video):
         rim_var: Tensor = None,
         channel_var: Tensor = None,
         dof: Tensor = moving.DOF,
+        looks: Any = None,
         clip: Tensor = None,
         pixel_mean: Tensor = None,
         seen: Tensor = None,
@@ -109,6 +120,7 @@ class MovingVideo(parts.Video):
     ) -> Tensor:
         terms = tensor(local_terms, "local_terms", (2, 3))
         color = terms.ndim == 3
+        ndims = 4, 4 + color, 4 + color
         b, r = tensor(intercept, "intercept", (1 + color,)), tensor(noise_var, "noise_var", (1,))
         inputs = [
             *(tensor(labels, "labels", (3,), "int16"), terms, b),
@@ -116,7 +128,9 @@ class MovingVideo(parts.Video):
                 pt.ones_like(b) if channel_var is None else channel_var, "channel_var", (b.ndim,)
             ),
             *(r, tensor(r if rim_var is None else rim_var, "rim_var", (1,))),
-            *(tensor(dof, "dof", (0,)), clip_tensor(clip)),
+            tensor(dof, "dof", (0,)),
+            *map(tensor, looks or [np.empty((0,) * n) for n in ndims], moving.LOOKS, zip(ndims)),
+            clip_tensor(clip),
             tensor(0.0 if pixel_mean is None else pixel_mean, "pixel_mean", (0, 2 + color)),
             tensor(True if seen is None else seen, "seen", (0, 3 + color), "bool"),
         ]
@@ -124,7 +138,7 @@ class MovingVideo(parts.Video):
         return make_variable(MovingVideoRV, inputs, axes, shape, kwargs)
 
     def logp(value: Tensor, *inputs: Tensor) -> Tensor:
-        labels, terms, intercept, channel_var, r, rim_var, dof, clip, mean, seen, _ = inputs
+        labels, terms, intercept, channel_var, r, rim_var, dof, *looks, clip, mean, seen, _ = inputs
         (frames, rows, cols), k = labels.shape, r.shape[0]
         shape, z = (frames, rows, cols, -1), pt.clip(labels, 0, k - 1)
         counted = (pt.ones_like(value, "bool") & seen).reshape(shape) & (labels >= 0)[..., None]
@@ -144,7 +158,16 @@ class MovingVideo(parts.Video):
         centre = intercept.reshape((k, -1))[z] + (own * regressors).sum(axis=3)
         inner = (r[:, None] * channel_var.reshape((k, -1)))[z]
         scale = pt.sqrt(pt.where(present.all(axis=3), inner, rim_var[z][..., None]))
-        return (counted * pm.StudentT.logp(d, dof, centre, scale)).sum()
+        if 0 in looks[0].type.shape:
+            return (counted * pm.StudentT.logp(d, dof, centre, scale)).sum()
+        pixel = pt.arange(rows * cols).reshape((rows, cols))
+        weight, shift, var = (  # (look, time, row, col, channel)
+            x.reshape((k, x.shape[1], rows * cols, -1)).swapaxes(0, 1)[:, z, pixel] for x in looks
+        )
+        each = counted * pm.StudentT.logp(d, dof, centre + shift, scale * pt.sqrt(var))
+        return (
+            pt.logsumexp(pt.log(weight[..., 0]) + each.sum(axis=4), axis=0) * (labels >= 0)
+        ).sum()
 
 
 def declare(given: Inputs) -> None:

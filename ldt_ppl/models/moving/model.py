@@ -4,10 +4,12 @@ With j = z[t, i],
 
     d[t, i] ~ StudentT(ν, b[j] + Σₖ θ[j, k] d[(t, i) - k], scale² = r[j]).
 
-Nothing belongs to a pixel, since layers pass over it, and the terms read values whatever their
-labels. So the (layer, site) table is exact. As a regressor, a missing value is the last one seen at
-its pixel. Where a regressor is still lacking, in a clip's first frames and along the edges of the
-frame and the mask, it is 0 and the scale² is `rim_var`.
+A layer may also have several looks at each pixel, which shift that centre and multiply that scale².
+Its density is then their mixture. `track` estimates terms and no looks, and `monitor` the reverse.
+
+The terms read values whatever their labels, so the (layer, site) table is exact. As a regressor, a
+missing value is the last one seen at its pixel. Where a regressor is still lacking, in a clip's
+first frames and along the edges of the frame and the mask, it is 0 and the scale² is `rim_var`.
 """
 
 from collections.abc import Iterable, Mapping
@@ -37,6 +39,7 @@ DOF = 4.0
 RIM = 10.0  # `rim_var`, in variances of all values: so wide that the rim follows its neighbours
 RIDGE = 1e-3  # pulls a coefficient that the data leave open towards its last value
 BLOCK = 2000  # values whose regressors are gathered at once
+LOOKS = ("look_weights", "look_means", "look_vars")
 FIRST_ROUNDS = 4  # of reweighted least squares, in the start
 
 
@@ -46,7 +49,10 @@ class MovingTheta(Theta):
     intercept: np.ndarray = field(kw_only=True)  # b (K, D)
     channel_var: np.ndarray = field(kw_only=True)  # (K, D): factors on `noise_var`
     rim_var: np.ndarray = field(kw_only=True)  # (K,)
+    looks: tuple[np.ndarray, ...] = field(kw_only=True)  # `LOOKS`, (K, look, N or 1, D or 1, 1)
     dims: ClassVar = {
+        "look_weights": ("layer", "look", "row", "col"),
+        **dict.fromkeys(LOOKS[1:], ("layer", "look", "row", "col", "channel")),
         "local_terms": ("layer", "channel", "offset"),
         "intercept": ("layer", "channel"),
         "channel_var": ("layer", "channel"),
@@ -63,6 +69,13 @@ class MovingTheta(Theta):
             for name in ("local_terms", "intercept", "channel_var", "rim_var")
         )
         own: dict = {"intercept": intercept, "channel_var": channel_var, "rim_var": rim_var[:, 0]}
+        plain = np.ones((len(terms), 1, 1, 1))
+        looks = (
+            [values[name] for name in LOOKS]
+            if np.size(values.get(LOOKS[0], ()))
+            else [plain, 0 * plain, plain]
+        )
+        own["looks"] = tuple(x.reshape(*x.shape[:2], looks[0][0, 0].size, -1, 1) for x in looks)
         return cls(**vars(theta), terms=terms.reshape(*intercept.shape, -1), **own)
 
     def arrays(self, frame_shape: tuple[int, ...]) -> Point:
@@ -117,11 +130,13 @@ def log_densities(clip: Held, theta: MovingTheta) -> np.ndarray:
     table, nu = np.empty((len(theta.terms), frames, pixels)), theta.dof
     for j, row in enumerate(table):
         x = stencil.filtered(clip.u, theta.terms, clip.edges, np.full((1, pixels), j, np.int16))[0]
-        inner, rim = nu * theta.variances[j, :, None], nu * theta.rim_var[j]
-        x = np.log1p((x - theta.intercept[j, :, None]) ** 2 / np.where(clip.whole, inner, rim))
-        x *= -(nu + 1) / 2
-        x -= np.where(clip.whole, np.log(inner) / 2, np.log(rim) / 2) + betaln(nu / 2, 0.5)
-        row[:] = x.sum(axis=1, where=clip.seen).T
+        x -= theta.intercept[j, :, None]
+        scale, each = nu * np.where(clip.whole, theta.variances[j, :, None], theta.rim_var[j]), []
+        for weight, mean, var in zip(*(array[j] for array in theta.looks), strict=True):
+            logs = -(nu + 1) / 2 * np.log1p((x - mean) ** 2 / (own := scale * var))
+            logs -= np.log(own) / 2 + betaln(nu / 2, 0.5)
+            each.append(logs.sum(axis=1, where=clip.seen) + np.log(weight[:, 0] + 1e-300))
+        row[:] = np.logaddexp.reduce(each).T
     return table.reshape(len(table), -1)
 
 
