@@ -78,6 +78,9 @@ class Palette:
     It starts from (component, channel) `means`, with one `variance` for each channel.
     """
 
+    components: Components
+    count: float  # the values that it remembers
+
     def __init__(self, means: np.ndarray, variance: np.ndarray, shape: tuple, tile: int) -> None:
         self._tile, self._cols = tile, shape[1]
         self._prior = 1e-3 * np.c_[np.ones(len(means)), means, means**2 + variance][..., None, None]

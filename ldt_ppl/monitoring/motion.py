@@ -21,7 +21,7 @@ from ldt_ppl.runtime.compiling import kernel
 
 CELL, ERRORS = 4, 16
 DELAY = 6  # later frames that are seen before a frame is judged
-WEIGHTS = np.float32([0.6, 1, 1, 0.7, 0.4])  # of a path's stretches of 4 frames, newest first
+WEIGHTS = np.array([0.6, 1, 1, 0.7, 0.4], np.float32)  # of stretches of 4 frames, newest first
 POOL, SURROUND = 1.0, 4.0  # sds, in cells
 FLOOR = 0.5  # levels; errors smaller than this are all alike
 RATE = 0.04  # how much of a cell's usual motion each pair of frames renews
