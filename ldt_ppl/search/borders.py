@@ -23,7 +23,11 @@ def touching_pairs(cells: np.ndarray) -> np.ndarray:
 
 
 def border_cues(
-    cells: np.ndarray, touching: np.ndarray, scaled: np.ndarray, models: np.ndarray
+    cells: np.ndarray,
+    touching: np.ndarray,
+    scaled: np.ndarray,
+    seen: np.ndarray,
+    models: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Measure the border of each pair of `touching` cells: its length, and how sharp it is.
 
@@ -32,16 +36,17 @@ def border_cues(
     models.
     """
     count = cells.max() + 1
-    keys, sums = touching[0] * count + touching[1], np.zeros((5, touching.shape[1]))
-    for z, series in ((cells, scaled), (cells.T, scaled.swapaxes(0, 1))):
+    keys, sums = touching[0] * count + touching[1], np.zeros((6, touching.shape[1]))
+    for z, series, ok in ((cells, scaled, seen), (cells.T, scaled.swapaxes(0, 1), seen.T)):
         row, col = np.nonzero(z[:-1] != z[1:])
         low, high = np.sort([z[row, col], z[row + 1, col]], axis=0)
         edge = np.searchsorted(keys, low * count + high)
-        for total, values in zip(sums, _across_rows(z, series, models, row, col), strict=True):
-            total += np.bincount(edge, values, len(keys))
-    length, share = sums[0], sums[0] / max(sums[0].sum(), 1)
-    cues = sums[1:] / length - (sums[1:] / length @ share)[:, None]
-    cues /= np.sqrt(cues**2 @ share + NOISE**2)[:, None]
+        real = ok[row, col] & ok[row + 1, col]  # a filled hole has a seam down its middle
+        values = [np.ones(len(row)), *(real * x for x in _across_rows(z, series, models, row, col))]
+        sums += [np.bincount(edge, x, len(keys)) for x in values]
+    length, measured, cues = sums[0], sums[1], sums[2:]
+    cues = (cues - np.outer(cues.sum(axis=1) / max(measured.sum(), 1), measured)) / length
+    cues /= np.sqrt(cues**2 @ length / max(length.sum(), 1) + NOISE**2)[:, None]
     return length / np.sqrt(cells.size), SLOPE * cues.mean(axis=0)
 
 

@@ -29,13 +29,18 @@ SMALLEST = 6  # pixels in a typical cell of a small frame; with fewer, its featu
 class CellGraph:
     area: np.ndarray  # (cell,), which sums to one
     descriptors: np.ndarray  # (descriptor, cell, coordinate)
-    emphasis: np.ndarray  # (descriptor,): 1, but for the shared states of independent pixels
+    tied: float  # from 0, if neighbouring pixels are uncorrelated, to 1
     touching: np.ndarray  # (2, E): the pairs of cells that are neighbours
     lengths: np.ndarray  # (E,): of their borders, in sides of the frame
     sharpness: np.ndarray  # (E,): of their borders; 0 is usual, and from 1 on they cost nothing
     places: np.ndarray  # (cell, 2): their centres, in sides of a typical cell
     motion: np.ndarray  # (cell,): from 0 for a cell that stands still, to 1
     known: np.ndarray  # (cell,): the layer that the caller gave, or -1
+
+    @property
+    def emphasis(self) -> np.ndarray:
+        """(descriptor,): 1, but for the shared states of independent pixels."""
+        return 1 + EMPHASIS * (1 - self.tied) ** 2 * np.equal(DESCRIPTORS, "shared_states")
 
 
 @dataclass(frozen=True)
@@ -65,16 +70,15 @@ def describe_cells(footage: Footage, known: np.ndarray | None = None) -> tuple[C
     touching = touching_pairs(filled)
     descriptors = cell_descriptors(reduced, cells, touching, images)
     models = descriptors[DESCRIPTORS.index("local_model")]
-    lengths, sharpness = border_cues(filled, touching, scaled, models)
+    lengths, sharpness = border_cues(filled, touching, scaled, reduced.seen, models)
     features = np.dstack(list(images.values())).astype(np.float32)[nearest(reduced.seen)]
     energy = dot(reduced.series, reduced.series) * reduced.seen + TINY
     tied = float(np.clip(np.average(alike.mean(axis=0), weights=energy) / TIED, 0, 1))
-    emphasis = 1 + EMPHASIS * (1 - tied) ** 2 * np.equal(DESCRIPTORS, "shared_states")
     places = np.array(ndimage.center_of_mass(reduced.seen, cells, np.arange(len(area))))
     graph = CellGraph(
         area=area / area.sum(),
         descriptors=descriptors,
-        emphasis=emphasis,
+        tied=tied,
         touching=touching,
         lengths=lengths,
         sharpness=sharpness,

@@ -109,7 +109,7 @@ def test_the_judge_cuts_a_step_and_not_a_ramp(step, cut_gains):
     x[:, :, 0] += places[:, 1] * (6.0 - step) / 20 + step * halves
     touching = np.array(np.nonzero(np.triu(distance.cdist(places, places) == 1)))
     ones, lengths = np.ones(400), np.full(touching.shape[1], 1 / 20)
-    judge = Judge(CellGraph(ones / 400, x, None, touching, lengths, 0.0, places, ones, None))
+    judge = Judge(CellGraph(ones / 400, x, 1.0, touching, lengths, 0.0, places, ones, None))
     gain = judge.by_cell(halves).sum() - judge.by_cell(0 * halves).sum() - judge.price(1)
     assert (gain > 0) == cut_gains
 
