@@ -2,6 +2,7 @@
 
 prior       a prior on a frequency with sample's defaults, ArviZ's plain calls, and a wrong prior
 coverage    how often 90% intervals hold the frequency and the response (--count N)
+smooth      the same in smooth noise, which the model of so small a frame fits poorly
 compare     where az.compare puts the true number of layers (--count N)
 predictive  the time and the variety of a prior predictive
 """
@@ -9,7 +10,7 @@ predictive  the time and the variety of a prior predictive
 import argparse
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import arviz as az
@@ -30,6 +31,13 @@ def pulsing(hz: float, side: int, rng: np.random.Generator, size: float = 1.0) -
     noise = ndimage.gaussian_filter(rng.normal(size=(80, side, side)), 1, axes=(1, 2))
     pulse = size * np.sin(2 * np.pi * (hz * np.arange(80) / 100 + rng.random()))
     return xr.DataArray(noise / noise.std() + pulse[:, None, None], attrs={"fps": 100.0})
+
+
+def waving(hz: float, side: int, rng: np.random.Generator) -> xr.DataArray:
+    """As `pulsing`, but the pulse travels, and each pixel has slow noise of its own."""
+    noise = signal.lfilter([0.75**0.5], [1, -0.5], rng.normal(size=(90, side, side)), axis=0)[10:]
+    turns = hz * np.arange(80)[:, None, None] / 100 + rng.random() + np.arange(side) / 30
+    return xr.DataArray(noise + np.sin(2 * np.pi * turns), attrs={"fps": 100.0})
 
 
 def fourier_peak(video: xr.DataArray) -> float:
@@ -61,7 +69,7 @@ def prior_rows(count: int) -> Iterator[str]:
         yield f"A weak pulse under N({mu}, {sigma}): {interval(draws['frequency']).round(2)}"
 
 
-def coverage_rows(count: int) -> Iterator[str]:
+def coverage_rows(scene: Callable[..., xr.DataArray], count: int) -> Iterator[str]:
     """Each recording has a pulse, and a light that it answers with a lag.
 
     The frequency is drawn from the prior. Each pixel has a gain of its own. The rivals are the
@@ -69,7 +77,7 @@ def coverage_rows(count: int) -> Iterator[str]:
     """
     held, errors = [], []
     for done, rng in enumerate(np.random.default_rng(0).spawn(count), 1):
-        video = pulsing(hz := rng.normal(12, 2), 8, rng)
+        video = scene(hz := rng.normal(12, 2), 8, rng)
         light, kept = (np.arange(80) + rng.integers(40)) // 20 % 2 * 1.0, rng.uniform(0.3, 0.8)
         change, gains = rng.uniform(1, 3), 1 + 0.2 * rng.normal(size=(8, 8))
         answer = signal.lfilter([1 - kept], [1, -kept], light - light[0])[:, None, None]
@@ -116,8 +124,11 @@ def compare_rows(count: int) -> Iterator[str]:
 
 
 def main() -> None:
-    tables = {"prior": prior_rows, "coverage": coverage_rows, "compare": compare_rows}
-    tables["predictive"] = predictive_rows
+    tables = {"prior": prior_rows, "compare": compare_rows, "predictive": predictive_rows}
+    tables |= {
+        "coverage": partial(coverage_rows, waving),
+        "smooth": partial(coverage_rows, pulsing),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--count", type=int, default=10)

@@ -12,7 +12,7 @@ import ldt_ppl as ldt
 from ldt_ppl.video.coordinates import frame_rate
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FITS = ["fit-v2-local.nc", "fit-v2-hierarchical.nc", "fit-v3-local.nc"]
+FITS = ["fit-v2-local.nc", "fit-v2-hierarchical.nc", "fit-v3-local.nc", "fit-v3-inputs.nc"]
 
 
 @pytest.mark.parametrize("name", [*FITS, "track-v2.nc"])
@@ -50,6 +50,13 @@ def test_version_3_keeps_lines_tails_and_units():
     pulsing = fit.to_dataframe().loc[int(fit.labels[5, 2])]
     assert pulsing["peak_frequency"] == pytest.approx(2, abs=0.02)
     assert pulsing["area"] == 59 * 0.5**2 and fit.params.noise_dof.min() > 10
+
+
+def test_version_3_keeps_the_response_to_inputs():
+    fit = ldt.load(FIXTURES / "fit-v3-inputs.nc")
+    np.testing.assert_allclose(fit.to_dataframe()["response_light"], [0, 8], atol=0.5)
+    dark, lit = (fit.forecast(20, inputs=np.full(20, u))["mean"][-1, :, 4:].mean() for u in (0, 1))
+    assert lit - dark == pytest.approx(8, abs=0.5)
 
 
 def test_a_track_can_still_be_used():
