@@ -168,10 +168,14 @@ def _known(footage: Footage, k: int | None, given: Any) -> np.ndarray | None:
 def _rivals(init: Any, footage: Footage, known: np.ndarray | None) -> xr.DataArray | None:
     """Those of a fit that is continued, unless another mask or new scribbles overrule them."""
     rivals = init.alternatives if isinstance(init, FitRecord) else None
-    if rivals is None or len(rivals) == 1:
+    if rivals is None or (len(rivals) == 1 and "doubt" not in rivals.coords):  # no search
         return None
     obeys = known is None or ((rivals.values == known) | (known < 0)).all()
-    return rivals if obeys and np.array_equal(rivals[0] >= 0, footage.inside) else None
+    if not (obeys and np.array_equal(rivals[0] >= 0, footage.inside)):
+        return None
+    if known is None or "doubt" not in rivals.coords:
+        return rivals
+    return rivals.assign_coords(doubt=rivals.doubt * (known < 0))
 
 
 def check_layers(n_layers: Any, footage: Footage) -> int:

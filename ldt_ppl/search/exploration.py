@@ -34,7 +34,7 @@ REPEATS = 3  # draws of each number of groups
 
 @dataclass(frozen=True)
 class Found:
-    alternatives: xr.DataArray  # (alternative, row, col), with a `weight` for each
+    alternatives: xr.DataArray  # (alternative, row, col), with `weight` and `doubt`
     criterion: xr.DataArray | None  # (n_layers,), if their number was open; the lowest won
     n_regions: int  # the layers after these were born
     least_states: int = 0  # that each layer needs
@@ -118,7 +118,7 @@ def _with_births(
     if fills and count == (n_layers or min(count, MAX_LAYERS)):
         image = np.where(inside, labels[nearest(labels >= 0)], -1)
         sure = None if n_layers else xr.DataArray([0.0], {"n_layers": [count]}, name="criterion")
-        return Found(_alternatives(image[None], np.ones(1)), sure, 0)
+        return Found(_alternatives(image[None], np.ones(1), 0 * image), sure, 0)
     born = min(count, n_layers - 1 if n_layers else MAX_LAYERS - MOST_REGIONS)
     if born < count and n_layers and n_layers <= MOST_REGIONS:
         return None
@@ -137,8 +137,9 @@ def _with_births(
     old, criterion = found.alternatives, None if n_layers else found.criterion
     rows, cols = nearest(rest.inside)
     images = np.where(labels < 0, old.values[:, rows, cols], labels + found.n_regions)
+    doubt = old.doubt.values * rest.inside
     return Found(
-        _alternatives(np.where(inside, images, -1), old.weight.values),
+        _alternatives(np.where(inside, images, -1), old.weight.values, doubt),
         None if criterion is None else criterion.assign_coords(n_layers=criterion.n_layers + born),
         found.n_regions,
         int(births.need_states),
@@ -155,25 +156,28 @@ def _regions(
     judge, pools, worth = Judge(cells), [], list[float]()
     for pool in candidates(cells, min(first, len(cells.area)), executor):
         pools.append((pool, densities := np.array(list(map_tasks(judge.by_cell, pool)))))
-        worth.append(densities.sum(axis=1).max() - judge.price(len(pools)))
+        worth.append(densities.sum(axis=1).max() - judge.price(first + len(pools) - 1))
         if worth[-1] < max(worth) or first + len(pools) > last:
             break
     (pool, densities), k = pools[np.argmax(worth)], first + int(np.argmax(worth))
     groupings, shares = rivals.distinct(
         pool, densities.sum(axis=1), judge.shares(densities), cells.area
     )
-    inside, small = footage.inside, map_tasks(partial(settled, pixels), groupings)
+    inside = footage.inside
+    small, doubts = zip(*map_tasks(partial(settled, pixels), groupings), strict=True)
+    # Among independent pixels, the model's own posterior can be trusted at a border.
+    doubt = enlarged(cells.tied * doubts[0], inside.shape) * (known < 0)
     images = np.array([_complete(enlarged(z, inside.shape), inside, known, k) for z in small])
     tried = {"n_layers": first + np.arange(len(worth))}
     criterion = xr.DataArray(-special.log_softmax(worth), tried, name="criterion")
-    return Found(_alternatives(images, shares), None if n_layers else criterion, k)
+    return Found(_alternatives(images, shares, doubt), None if n_layers else criterion, k)
 
 
-def _alternatives(images: np.ndarray, shares: np.ndarray) -> xr.DataArray:
+def _alternatives(images: np.ndarray, shares: np.ndarray, doubt: np.ndarray) -> xr.DataArray:
     return xr.DataArray(
         images.astype(label_dtype(images.max() + 1)),
         dims=("alternative", "row", "col"),
-        coords={"weight": ("alternative", shares)},
+        coords={"weight": ("alternative", shares), "doubt": (("row", "col"), doubt.astype("f"))},
         name="alternatives",
     )
 

@@ -19,10 +19,10 @@ from ldt_ppl.search.objective import DIM, FLOOR, PRIOR_AREA
 
 DOF = 4.0  # of the errors' Student t
 ROUNDS = 3  # of the estimate of their scale
-# A border is drawn where it gains most, so some gain proves nothing. A layer must gain this many
-# nats for each of the cells along one side of the frame. Among independent pixels, where a layer
-# doesn't vary across the frame, it takes less.
-PRICES = (3.0, 8.0)
+# A border is drawn where it gains most, so some gain proves nothing. Cutting the whole frame in two
+# must gain this many nats for each cell along its side: among independent pixels, where a layer
+# doesn't vary across the frame, and among correlated ones.
+PRICES = (4.0, 12.0)
 BORDER = 4.0  # nats that the prior takes for a usual border, for each cell along it
 BLOCK = 3.0  # cells across; those of one block don't count as independent
 REPLICATES = 400
@@ -71,7 +71,9 @@ class Judge:
         return density
 
     def price(self, n_layers: int) -> float:
-        return np.interp(self.cells.tied, (0, 1), PRICES) * np.sqrt(len(self.x)) * n_layers
+        """The cut that makes the k-th layer parts about 2/k of the frame, and costs that share."""
+        shares = np.sum(2 / np.arange(2, n_layers + 1))
+        return np.interp(self.cells.tied, (0, 1), PRICES) * np.sqrt(len(self.x)) * shares
 
     def shares(self, by_cell: np.ndarray) -> np.ndarray:
         """How often each of some groupings, with these (grouping, cell) densities, is the best.

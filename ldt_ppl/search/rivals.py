@@ -2,8 +2,11 @@
 
 import numpy as np
 import xarray as xr
+from scipy import ndimage
 
 from ldt_ppl.labels.matching import best_order, renumber
+from ldt_ppl.search.reduced import step_of
+from ldt_ppl.search.settling import BAND
 
 MOST = 8
 DISTINCT = 0.02  # the share of the frame on which two rivals must differ
@@ -50,11 +53,21 @@ def mixed(alternatives: xr.DataArray, posterior: np.ndarray) -> np.ndarray:
     """Mix a fit's `posterior` with the rivals, into (layer, row, col) label probabilities.
 
     The fit started from the `consensus` of the `alternatives`. Where a rival agrees with that
-    start, the posterior speaks for it; elsewhere its own label does.
+    start, the posterior speaks for it; elsewhere its own label does. Near a border, the region
+    beyond it then takes the share `doubt`.
     """
     start, weights = consensus(alternatives), alternatives.weight.values
     probs = posterior * np.tensordot(weights, alternatives.values == start, 1)
     for labels, weight in zip(alternatives.values, weights, strict=True):
         rows, cols = np.nonzero(labels != start)
         probs[labels[rows, cols], rows, cols] += weight
+    doubt = np.asarray(alternatives.coords.get("doubt", np.zeros(start.shape)))
+    labels, size = probs.argmax(axis=0), 2 * BAND * step_of(start.shape) + 1
+    high = ndimage.maximum_filter(np.where(start >= 0, labels, -1), size)
+    low = ndimage.minimum_filter(np.where(start >= 0, labels, len(probs)), size)
+    rows, cols = np.nonzero((doubt > 0) & (start >= 0) & (low < high))
+    own, other = labels[rows, cols], np.where(labels == low, high, low)[rows, cols]
+    moved = doubt[rows, cols] * (probs[own, rows, cols] - probs[other, rows, cols])
+    probs[own, rows, cols] -= moved
+    probs[other, rows, cols] += moved
     return probs

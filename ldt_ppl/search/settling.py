@@ -6,7 +6,7 @@ border stays exactly where it is and a blurred one comes out smooth.
 """
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from ldt_ppl.search.borders import NOISE
 from ldt_ppl.search.cell_graph import Pixels
@@ -16,6 +16,7 @@ BAND = 5  # pixels: how far a border may move
 MARGIN = 1  # pixels: how far off a settled border may well be
 ROUNDS, STEPS = 3, 8
 ENOUGH = 120  # frames; with more, a pixel's own evidence reaches further and is smoothed less
+SURE = 1.5  # the log odds of a lead of one label's worth
 VOTE = 3.0  # a pixel's vote, against its present label
 
 
@@ -32,11 +33,11 @@ def passages(alike: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return down(alike[0].T).T, down(alike[1])
 
 
-def settled(pixels: Pixels, layers: np.ndarray) -> np.ndarray:
-    """(row, col) labels from each cell's layer."""
+def settled(pixels: Pixels, layers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(row, col) labels from each cell's layer, and the probability of each one's runner-up."""
     labels, each = layers[pixels.cells], np.arange(layers.max() + 1)[:, None, None]
     if len(each) == 1:
-        return labels
+        return labels, np.zeros(labels.shape)
     plenty, (right, down) = max(pixels.frames / ENOUGH, 1), passages(pixels.alike)
     near = ndimage.maximum_filter(labels == each, 2 * int(BAND * plenty) + 1, axes=(1, 2))
     for _ in range(ROUNDS):
@@ -50,7 +51,8 @@ def settled(pixels: Pixels, layers: np.ndarray) -> np.ndarray:
         if len(np.unique(moved[pixels.seen])) < len(each):
             break
         labels = moved
-    return labels
+    second, first = np.sort(field, axis=0)[-2:]
+    return labels, special.expit(SURE * (second - first))
 
 
 def _votes(pixels: Pixels, member: np.ndarray, near: np.ndarray) -> np.ndarray:

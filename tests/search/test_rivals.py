@@ -52,6 +52,7 @@ def test_the_mixture_is_a_distribution_on_the_pixels_inside(seed, k, count):
     inside = rng.random((6, 7)) < 0.8
     images = np.where(inside, rng.integers(k, size=(count, 6, 7)), -1)
     rivals = alternatives(images, rng.dirichlet(np.ones(count)))
+    rivals = rivals.assign_coords(doubt=(("row", "col"), rng.random((6, 7)) / 2))
     probs = mixed(rivals, rng.dirichlet(np.ones(k), (6, 7)).transpose(2, 0, 1) * inside)
     assert probs.min() >= 0
     np.testing.assert_allclose(probs.sum(axis=0), inside, atol=1e-6)

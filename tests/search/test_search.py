@@ -80,13 +80,15 @@ def test_separate_regions_of_one_texture_are_one_layer(stripes):
 
 
 @pytest.mark.parametrize(("blur", "least"), [(0, 0.995), (1.5, 0.92)])
-def test_a_sharp_border_is_exact_and_a_cross_faded_one_is_near(blur, least):
+def test_a_sharp_border_is_exact_and_a_cross_faded_one_is_in_doubt(blur, least):
     rng = np.random.default_rng(0)
     a, b = (ndimage.gaussian_filter(rng.normal(size=(40, 40, 48)), s) for s in (1, (3, 2, 2)))
     left = np.tile(np.arange(48) < 21, (40, 1))
     share = ndimage.gaussian_filter(1.0 * left, blur)
     found = explore(check_footage(share * a / a.std() + (1 - share) * b / b.std()), None)
-    assert rand_index(found.labels, left) > least and found.alternatives.weight[0] > 0.6
+    assert rand_index(found.labels, left) > least
+    sure = mixed(found.alternatives, members(found.labels, 2)).max(axis=0).min(axis=1).mean()
+    assert sure < 0.8 if blur else sure > 0.9
 
 
 def test_a_cut_that_only_chance_decides_is_stated_as_unsure(stripes):
@@ -110,7 +112,7 @@ def test_the_judge_cuts_a_step_and_not_a_ramp(step, cut_gains):
     touching = np.array(np.nonzero(np.triu(distance.cdist(places, places) == 1)))
     ones, lengths = np.ones(400), np.full(touching.shape[1], 1 / 20)
     judge = Judge(CellGraph(ones / 400, x, 1.0, touching, lengths, 0.0, places, ones, None))
-    gain = judge.by_cell(halves).sum() - judge.by_cell(0 * halves).sum() - judge.price(1)
+    gain = judge.by_cell(halves).sum() - judge.by_cell(0 * halves).sum() - judge.price(2)
     assert (gain > 0) == cut_gains
 
 
@@ -122,6 +124,7 @@ def test_known_pixels_decide_which_regions_share_a_layer_and_its_number(stripes,
     found = explore(check_footage(video), max(numbers) + 1, known=known)
     assert np.mean(found.labels == expected) > 0.97
     assert (found.alternatives.values[:, known >= 0] == known[known >= 0]).all()
+    assert not found.alternatives.doubt.values[known >= 0].any()
 
 
 @pytest.mark.parametrize("seed", range(3))
