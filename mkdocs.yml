@@ -18,6 +18,7 @@ extra_css: [style.css]
 nav:
   - Start:
       - Overview: README.md
+      - docs/recipes.md
       - Tutorial: notebooks/1-segment-a-video.md
       - docs/command-line.md
       - docs/choosing.md
@@ -26,7 +27,6 @@ nav:
       - Deal with a camera's flaws: docs/camera.md
       - Export and correct results: docs/results.md
       - Measure rhythm and flow: docs/dynamics.md
-      - Map them at every pixel: docs/maps.md
       - Map them at every pixel: docs/maps.md
       - Get intervals, and set priors: docs/bayes.md
       - Forecast, fill gaps and synthesize: docs/prediction.md
@@ -49,6 +49,7 @@ nav:
       - CHANGELOG.md
 
 markdown_extensions:
+  - md_in_html
   - tables
   - toc: {permalink: true}
   - pymdownx.arithmatex: {generic: true, inline_syntax: [dollar], block_syntax: [dollar]}
