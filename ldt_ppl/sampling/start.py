@@ -12,7 +12,7 @@ from ldt_ppl.models.base import Model
 from ldt_ppl.models.local.gaps import Holes
 from ldt_ppl.models.local.model import Local
 from ldt_ppl.models.predict import PointEstimate
-from ldt_ppl.models.state import Point, Problem
+from ldt_ppl.models.state import Point, Problem, Theta
 from ldt_ppl.params import DYNAMICS, Params
 from ldt_ppl.record import FitRecord, fitted_footage
 from ldt_ppl.statespace.dynamics import Paths
@@ -42,7 +42,8 @@ class Start:
         k = params.n_layers
         paths = Paths.none(k, series.n_frames) if fit.states is None else Paths(fit.states.values)
         if theta.n_waves and isinstance(model, Local):
-            pixels = model.pixels(series, theta, labels.ravel(), paths)
+            plain, design = replace(theta, lines=Theta.lines), theta.lines.after(paths)
+            pixels = model.pixels(series, plain, labels.ravel(), design)._replace(theta=theta)
             pixels, gain = _with_line_gain(pixels, series)
         else:
             pixels, gain = model.fitted(series, theta, labels.ravel(), paths), None

@@ -193,9 +193,12 @@ def test_the_prior_of_a_lines_loadings_has_their_size_in_the_errors():
     """The terms leave little of a pulse in step in a smooth texture."""
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(60, 12, 12)), (0, 1, 1))
     video = noise / noise.std() + 2 * np.sin(0.8 * np.arange(60))[:, None, None]
-    fit = quick_fit(video, 1, model="local", state_dim=0)
+    video[9, 3:5] = np.nan
+    fit = quick_fit(video, 1, model="local", state_dim=1)
     draw = fit.sample(1, tune=3, chains=1, keep=True, **QUIET)["posterior"]
-    assert 0.3 < np.mean(draw["loadings"].values ** 2 / draw["scales"].values[..., None]) < 2
+    assert (
+        0.3 < np.mean(draw["loadings"].values[..., 1:] ** 2 / draw["scales"].values[..., None]) < 2
+    )
 
 
 def test_the_prior_takes_the_line_nearest_to_it_and_says_if_the_peak_is_another():
