@@ -35,7 +35,7 @@ class Judge:
         np.fill_diagonal(self.near, 0)
         self.beyond = self.near.copy()
         self.beyond[*cells.touching] = self.beyond[*cells.touching[::-1]] = 0
-        self.x = np.hstack(cells.descriptors).astype(np.float32)
+        self.x = np.hstack(list(cells.descriptors)).astype(np.float32)
         self.counts = len(apart) * cells.area * cells.motion
         lengths = np.sqrt(len(apart)) * cells.lengths * np.maximum(*cells.motion[cells.touching])
         self.costs = BORDER * lengths * (1 - cells.sharpness)
