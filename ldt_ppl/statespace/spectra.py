@@ -204,20 +204,22 @@ class Spectrum:
         """(B,): the frequency of the highest peak that stands out, or 0 if there is none.
 
         If that is a multiple of a lower peak of like height, as under a strobe, it is the lower.
-        A peak that the local terms' `gain` makes alone must stand out further and be the spectrum's
-        highest point, because two lags give a hump to spectra that have none. It yields to any
-        line, or peak of the states.
+        A line has passed a test of its own. A peak of the states must stand out further if it is
+        not the highest point. One that the local terms' `gain` makes alone must stand out further
+        still and be the highest point, because two lags give a hump to spectra that have none. It
+        yields to any line, or peak of the states.
         """
         power = self.spectrum(np.broadcast_to(grid, gain.shape), gain)
         height, own = (x / np.minimum.accumulate(x, axis=1) for x in (power, power / gain))
         around = np.pad(power, ((0, 0), (1, 1)), mode="reflect")
         stands_out = (power >= around[:, :-2]) & (power >= around[:, 2:])
-        stands_out &= height > np.where(own > PROMINENCE, PROMINENCE, PROMINENCE**3)
         apart = np.abs(self.lines.frequency[..., None] - grid) * self.frames
         lined = np.any((apart < 1) & (self.lines.amplitude[..., None] > 0), axis=1)
+        top = power == power.max(axis=1, keepdims=True)
+        rhythmic = np.minimum(own, height) > PROMINENCE ** np.where(top, 1, 1.5)
         stands_out &= grid * self.frames >= FEWEST_CYCLES + ~lined  # any slow drift swings twice
-        rhythmic = stands_out & (own > PROMINENCE)
-        stands_out &= power == power.max(axis=1, keepdims=True)
+        rhythmic = stands_out & (rhythmic | lined)
+        stands_out &= top & (height > PROMINENCE**3)
         stands_out = np.where(rhythmic.any(axis=1, keepdims=True), rhythmic, stands_out)
         highest = np.argmax(power * stands_out, axis=1)[:, None]
         times = np.rint(highest / np.maximum(np.arange(len(grid)), 1))
