@@ -168,6 +168,7 @@ def fit(
     inputs = inputs_of(inputs, init, array, kind)
     corrections = find_corrections(source, correct, "scales" in kind.latents)
     footage, searched = fitted_and_searched(source, corrections)
+    flawed = searched is not footage
     if response := None if inputs is None else Response.estimate(footage, inputs):
         footage = response.removed(footage)
     if gaps := footage.video.dtype.kind == "f" and bool(np.isnan(footage.video).any()):
@@ -187,7 +188,7 @@ def fit(
         labels = found.labels if found else plan.labels
         if response:
             prior = with_response(prior, response, found.labels if found else plan.labels, k)
-        series = confined(series, labels, k, kind, prior if found else None)
+        series = confined(series, labels, k, kind, prior if found else None, flawed)
         if k > search.MOST_REGIONS:
             slots = len(series.reach_of(k).layers)
             check_memory(array.shape, kind, k, state_dim, limits, gaps, slots)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ldt_ppl.camera import corrections as camera
-from ldt_ppl.camera.shake import shake_size
+from ldt_ppl.camera.shake import shake_size, stabilize
 from ldt_ppl.errors import InputError, VideoWarning
 from ldt_ppl.fitting.plan import Plan
 from ldt_ppl.labels.estimation import edge_couplings
@@ -71,7 +71,12 @@ def fitted_and_searched(source: Footage, corrections: xr.Dataset | None) -> tupl
     applied = camera.applied_to_fit(corrections)
     fitted = apply_corrections(source, applied)
     same = all(np.array_equal(applied[x], corrections[x]) for x in ("gain", "offset", "ignored"))
-    return fitted, fitted if same else apply_corrections(source, corrections)
+    searched = fitted if same else apply_corrections(source, corrections)
+    if not corrections.attrs["shake"]:
+        return fitted, searched
+    with collecting():
+        steady = check_footage(stabilize(searched.video), ~searched.inside)
+    return fitted, replace(steady, rounding=searched.rounding, restarts=searched.restarts)
 
 
 def states_for_light(corrections: xr.Dataset | None) -> int:
@@ -102,12 +107,18 @@ def centred(footage: Footage, model: Model, plan: Plan) -> tuple[Footage, Series
 
 
 def confined(
-    series: Series, labels: np.ndarray | None, k: int, model: Model, prior: LabelPrior | None
+    series: Series,
+    labels: np.ndarray | None,
+    k: int,
+    model: Model,
+    prior: LabelPrior | None,
+    flawed: bool,
 ) -> Series:
     """Keep each of many small layers near its starting `labels`.
 
     The large ones stay near theirs too if the `prior` is given and binds: a pixel would then pay
-    over a nat for each of its values to leave its neighbours, and only borders move.
+    over a nat for each of its values to leave its neighbours, and only borders move. They move
+    least in a `flawed` video, which the search saw corrected.
 
     Scribbles are free to grow, and so are the layers of a model whose parameters hold every pixel
     in every layer.
@@ -118,5 +129,5 @@ def confined(
     if np.any((labels.ravel() < 0) & (count > 0)):
         return series
     binds = prior is not None and prior.neighbors * np.mean(prior.coupling) > count.max()
-    margin = MARGIN * step_of(labels.shape) if binds else None
+    margin = (1 if flawed else MARGIN) * step_of(labels.shape) if binds else None
     return replace(series, reach=Reach.around(labels, k, margin))

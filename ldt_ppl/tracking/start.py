@@ -8,7 +8,6 @@ coarse cells, and the best wins. Fine cells place its borders, unless moving gai
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from statistics import median_high
 
 import numpy as np
 
@@ -32,7 +31,8 @@ def explored(
 ) -> list[tuple[slice, np.ndarray]]:
     """The frames and the (row, col) labels of the whole clip, and then of each window.
 
-    If the number of layers is open, it is the median of the numbers that these show.
+    If the number of layers is open, it is the most that any window shows, as layers come and go.
+    Over the whole clip, the area that a layer sweeps can pass for one more.
     """
     count = min(footage.n_frames // WINDOW, MOST_WINDOWS) * (footage.n_frames >= 2 * WINDOW)
     starts = ((np.arange(count) + 0.5) * footage.n_frames / max(count, 1) - WINDOW / 2).astype(int)
@@ -46,7 +46,7 @@ def explored(
     for _, part in parts:
         report("Finding a start", len(found), len(parts))
         found.append(explore(part, n_layers))
-    k = median_high(one.n_layers for one in found)
+    k = max(one.n_layers for one in found[1:] or found)
     return [
         (window, (one if one.n_layers == k else explore(part, k)).labels)
         for (window, part), one in zip(parts, found, strict=True)

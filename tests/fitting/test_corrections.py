@@ -13,8 +13,10 @@ import ldt_ppl as ldt
 from ldt_ppl.camera.corrections import corrected
 from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.errors import InputError, VideoWarning
+from ldt_ppl.fitting.prepare import find_corrections, fitted_and_searched
 from ldt_ppl.models import NAMES
 from ldt_ppl.record import fitted_video, layers_over
+from ldt_ppl.video.footage import check_footage
 
 SCENE = ldt.datasets.rings(2, shape=(40, 40), frames=46, random_seed=0)
 PICTURE = 120 + 150 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 40)), 2)
@@ -35,6 +37,14 @@ def flawed():
     video[:, 20, 7], video[0] = 255 * (np.random.default_rng(2).random(46) < 0.5), 0
     with pytest.warns(VideoWarning, match="bars.*frame 0.*1 hot pixel.*exposure"):
         return quick_fit(video[:40], 2), video
+
+
+def test_the_search_sees_a_shaky_video_steadied():
+    shifts = np.random.default_rng(0).integers(-2, 3, (30, 2))
+    source = check_footage([np.roll(x, by, (0, 1)) for x, by in zip(CALM, shifts, strict=False)])
+    with pytest.warns(VideoWarning, match="shakes"):
+        fitted, searched = fitted_and_searched(source, find_corrections(source, True))
+    assert fitted is source and searched.variance < 0.3 * source.variance
 
 
 def test_a_clean_video_is_fitted_as_it_is(clean):
