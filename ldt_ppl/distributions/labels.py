@@ -23,16 +23,9 @@ from ldt_ppl.video.grid import Lattice, offsets_of
 _FIRST = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
 
 
-def field_of(
-    weights: np.ndarray,
-    coupling: np.ndarray,
-    mask: np.ndarray,
-    known: np.ndarray,
-    least: np.ndarray,
-    strength: np.ndarray | float,
-    shape: tuple[int, ...],
-) -> potts.Field:
+def field_of(inputs: Sequence[Any], shape: tuple[int, ...]) -> potts.Field:
     """The kernels' form of a Potts variable's inputs. Four neighbours have no diagonal edges."""
+    weights, coupling, mask, known, least, strength = inputs
     if len(weights) > MAX_LAYERS or not ((weights > 0).all() and np.isfinite(weights).all()):
         raise InputError(f"Potts needs one weight above 0 for each of at most {MAX_LAYERS} layers.")
     coupling = coupling * strength
@@ -70,7 +63,7 @@ def require_constants(*inputs: Tensor) -> None:
 
 
 def _log_normalizer(inputs: Sequence[Tensor], shape: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    field = field_of(*map(value_of, inputs), 1.0, tuple(value_of(shape)))  # type: ignore[call-arg]
+    field = field_of([*map(value_of, inputs), 1.0], tuple(value_of(shape)))
     if field.least.any():
         raise UnsupportedModelError(
             "A Potts variable has a random coupling and a least size of its layers, with which its "
@@ -101,7 +94,7 @@ class PottsRV(WholeRV):
         return node
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *args: Any) -> np.ndarray:
-        return simulation.draw_prior(field_of(*args, shape), shape, rng).reshape(shape)  # type: ignore[call-arg]
+        return simulation.draw_prior(field_of(args, shape), shape, rng).reshape(shape)
 
 
 class Potts(Discrete):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -144,7 +145,7 @@ class ModePrior:
                 else -paths.std(axis=0)
             )
             best = np.where(usable, misfit, np.inf).argmin() if usable.any() else len(lines) - 1
-            amplitudes[j, best : best + 1], more = 0.0, more or best < len(lines)
+            amplitudes[j, best : best + 1], more = 0.0, more or bool(best < len(lines))
             self.poles[j], pairs[j] = (
                 poles[best],
                 np.c_[paths[:, best].real, paths[:, best].imag] / 2**0.5,
@@ -156,7 +157,7 @@ class ModePrior:
         dynamics = least_squares(x, clip_edges(fit.video))
         self.others = dynamics.transition[:, 2:, 2:]
         self.others = self.others / np.maximum(radius(self.others), 1)[:, None, None]
-        new = dict(zip(DYNAMICS, dynamics.arrays(), strict=True))
+        new: dict[str, Any] = dict(zip(DYNAMICS, dynamics.arrays(), strict=True))
         new |= {"line_amplitude": amplitudes} if amplitudes.any() else dict.fromkeys(OF_LINES)
         params, states = replace(fit.params, **new), xr.DataArray(x, dims=PATHS)
         self.fit = replace(fit, params=params, states=states)

@@ -96,7 +96,7 @@ def _sliced(model: pm.Model) -> list[Tensor]:
     ours = [
         parameters_of(x) for x in model.free_RVs if isinstance(x.owner.op, StatePathsRV | PottsRV)
     ]
-    far = ancestors([x.get("transition", x.get("strength")) for x in ours])
+    far: Any = ancestors([x["transition" if "transition" in x else "strength"] for x in ours])
     above |= {x for x in far if x in model.free_RVs and x.ndim <= 1}
     others = [x for name, x in inputs if name not in OF_LINES]
     return [

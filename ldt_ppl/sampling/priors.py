@@ -90,8 +90,8 @@ def graph_and_start(
             least = (LEAST_SHARE * np.minimum(sizes, sizes.mean())).astype(np.int64)
             given.data["least"] = given.constant("least", least, ("layer",))
         if start.line_gain is not None:
-            faint = rhythm.new if isinstance(rhythm, FrequencyPrior) else []
-            start.line_gain[faint] = 1.0  # their amplitude is drawn
+            if isinstance(rhythm, FrequencyPrior):
+                start.line_gain[rhythm.new] = 1.0  # their amplitude is drawn
             given.design["line_amplitude"] *= given.constant(
                 "line_gain", start.line_gain, ("layer", "line")
             )

@@ -76,7 +76,7 @@ class LabelReader:
         sources = [*PottsRV.parameters, *self.inputs.keys() & {"frames"}]
 
         def make(*inputs: Any) -> potts.Field:
-            return field_of(*inputs[: len(PottsRV.parameters)], self.labels(point).shape)  # type: ignore[call-arg]
+            return field_of(inputs[: len(PottsRV.parameters)], self.labels(point).shape)
 
         return self._derived("field", point, sources, make)
 
@@ -209,7 +209,7 @@ class Reader(LabelReader):
             )
         sizes["state"] = sizes["state_bis"] = n = n - 2 * lines - flat
         all_dims = self.model.theta.dims | self.model.latents | {"seen": VIDEO_DIMS}
-        all_dims["weights"] = ("layer", "row", "col")[: np.ndim(values.get("weights"))]
+        all_dims["weights"] = ("layer", "row", "col")[: np.ndim(values.get("weights", 0))]
         sizes |= {"channel_bis": sizes.get("channel", 1), "age": OPENING}
         sizes["look"] = np.shape(values.get("look_weights", [[]]))[1]
         near = np.shape(values.get("local_terms", ()))[-1:] == (len(NEAR),)

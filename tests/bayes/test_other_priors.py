@@ -70,7 +70,7 @@ def test_a_fit_takes_a_prior_on_its_coupling(scene):
 def test_updates_keep_least_sizes_and_each_pixels_own_weights(update):
     rng = np.random.default_rng(0)
     weights, none = rng.uniform(0.3, 1, (2, 2, 3)), np.array(0)
-    field = field_of(weights, np.full(2, 0.5), none, none - 1, np.array([1, 3]), 1.0, (2, 3))
+    field = field_of([weights, np.full(2, 0.5), none, none - 1, np.array([1, 3]), 1.0], (2, 3))
     logs = np.log(weights[IMAGES, *np.indices((2, 3))]).sum(axis=(1, 2)) - 0.5 * CUTS
     probs = special.softmax(np.where(np.isin(IMAGES.sum(axis=(1, 2)), [3, 4, 5]), logs, -np.inf))
     z, draws = np.array([0, 0, 1, 1, 1, 1], np.int16), []

@@ -167,7 +167,7 @@ def move(
         moved, c, rest = at(change)
         momentum = momentum + step / 2 * (push := force(change, c, rest))
     gain = before - energy(change, c, rest) - momentum @ momentum / 2
-    chance = float(np.exp(min(gain, 0.0))) if np.isfinite(gain) else 0.0
+    chance = float(np.exp(min(float(gain), 0.0))) if np.isfinite(gain) else 0.0
     if rng.random() >= chance:
         return chance, None
     return chance, (terms + change, errors + video.in_time(moved) * np.sqrt(r), c)

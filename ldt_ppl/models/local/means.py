@@ -24,8 +24,8 @@ def still_filters(terms: np.ndarray) -> np.ndarray:
     filters = np.zeros((*terms.shape[:2], 2 * reach + 1, 2 * reach + 1, OPENING + 1))
     filters[:, :, reach, reach] = 1.0
     lag, down, right = STENCIL[: terms.shape[2]].T
-    by_age = terms[..., None] * (lag[:, None] <= np.arange(OPENING + 1))
-    np.subtract.at(filters, (slice(None), slice(None), reach + down, reach + right), by_age)
+    by_age = np.moveaxis(terms[..., None] * (lag[:, None] <= np.arange(OPENING + 1)), 2, 0)
+    np.subtract.at(filters.transpose(2, 3, 0, 1, 4), (reach + down, reach + right), by_age)
     return filters
 
 
