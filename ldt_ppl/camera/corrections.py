@@ -14,6 +14,7 @@ from ldt_ppl.camera import exposure, flaws
 from ldt_ppl.camera.passers import find_passers
 from ldt_ppl.camera.statistics import PixelStats, sample_pixels, values_at, with_channels
 from ldt_ppl.video.footage import VIDEO_DIMS
+from ldt_ppl.video.grid import orientation
 
 BAR, HOT, OVERLAY = 1, 2, 3  # the codes in `ignored`
 FEWEST_FRAMES, FEWEST_PIXELS = 8, 100  # with fewer, chance looks like a flaw
@@ -120,8 +121,10 @@ def with_frame_exposures(video: np.ndarray, found: xr.Dataset) -> xr.Dataset:
 def with_passers(video: np.ndarray, inside: np.ndarray, found: xr.Dataset) -> xr.Dataset:
     """`found` with the values that are `passing`, if any are."""
     usable, span = inside & (found["ignored"].values == 0), found.attrs["span"]
-    passing = find_passers(video, usable, span) if span else None
-    return found if passing is None else found.assign(passing=(VIDEO_DIMS[:3], passing & usable))
+    flip = orientation(video, found["picture"].values, usable)
+    if not span or (passing := find_passers(video[:, *flip], usable[flip], span)) is None:
+        return found
+    return found.assign(passing=(VIDEO_DIMS[:3], passing[:, *flip] & usable))
 
 
 def applied_to_fit(corrections: xr.Dataset) -> xr.Dataset:

@@ -11,7 +11,7 @@ from ldt_ppl.camera.shake import shake_size, stabilize
 from ldt_ppl.errors import InputError, VideoWarning
 from ldt_ppl.fitting.plan import Plan
 from ldt_ppl.labels.estimation import edge_couplings
-from ldt_ppl.labels.prior import LabelPrior
+from ldt_ppl.labels.prior import LabelPrior, binds
 from ldt_ppl.models.base import Model
 from ldt_ppl.runtime.hooks import collecting, warn
 from ldt_ppl.runtime.threads import serial_blas, together
@@ -116,9 +116,8 @@ def confined(
 ) -> Series:
     """Keep each of many small layers near its starting `labels`.
 
-    The large ones stay near theirs too if the `prior` is given and binds: a pixel would then pay
-    over a nat for each of its values to leave its neighbours, and only borders move. They move
-    least in a `flawed` video, which the search saw corrected.
+    The large ones stay near theirs too if the `prior` is given and binds. They move least in a
+    `flawed` video, which the search saw corrected.
 
     Scribbles are free to grow, and so are the layers of a model whose parameters hold every pixel
     in every layer.
@@ -128,6 +127,7 @@ def confined(
     count = series.per_pixel(series.count)
     if np.any((labels.ravel() < 0) & (count > 0)):
         return series
-    binds = prior is not None and prior.neighbors * np.mean(prior.coupling) > count.max()
-    margin = (1 if flawed else MARGIN) * step_of(labels.shape) if binds else None
+    step, margin = step_of(labels.shape), None
+    if prior and binds(prior, count.max()):
+        margin = step if flawed else max(MARGIN, step + 1)
     return replace(series, reach=Reach.around(labels, k, margin))

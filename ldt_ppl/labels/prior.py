@@ -199,3 +199,8 @@ def count_directions(neighbors: int) -> int:
     if np.ndim(neighbors) or neighbors not in (4, 8):
         raise InputError(f"neighbors is {neighbors!r}. Choose 4 or 8.")
     return int(neighbors) // 2
+
+
+def binds(prior: LabelPrior, values: float) -> bool:
+    """Whether a pixel pays over a nat for each of its `values` to leave all its neighbours."""
+    return bool(prior.neighbors * np.mean(prior.coupling) > values)

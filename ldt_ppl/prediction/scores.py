@@ -7,7 +7,6 @@ import xarray as xr
 
 from ldt_ppl.camera.corrections import corrected, for_new_frames, restored
 from ldt_ppl.errors import InputError, VideoWarning
-from ldt_ppl.models.state import FLOOR
 from ldt_ppl.prediction.common import predictor_of, response_ahead, unknown_level
 from ldt_ppl.record import FitRecord
 from ldt_ppl.runtime.hooks import holding_interrupts, warn
@@ -20,7 +19,7 @@ def _baseline(result: FitRecord, series: Series, new: Series) -> float:
     usual = series.energy.sum() / series.count.sum()
     variance = np.where(series.count > 0, series.energy / np.maximum(series.count, 1), usual)
     variance += unknown_level(result, series)
-    variance = np.maximum(variance, max(series.rounding, FLOOR * usual))
+    variance = np.maximum(variance, series.least_noise)
     return -0.5 * float(np.sum(new.energy / variance + new.count * np.log(2 * np.pi * variance)))
 
 

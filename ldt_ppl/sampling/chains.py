@@ -137,7 +137,7 @@ def sample(
     free = {rv.name for rv in graph.free_RVs}
     centre = {name: x for name, x in start.values().items() if name in free}
     scouting = tune // 2 if tune >= 4 else 0
-    starts = _starts(partial(run, trace=_trace(graph, ["labels"])), centre, disperse, scouting)
+    starts = _starts(partial(run, trace=_trace(graph, ["labels"]), quiet=True), centre, disperse, scouting)
     idata = run(starts, draws=draws, tune=tune - scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     attrs["pixel_steps"] = pixel_steps(fit.video)

@@ -23,6 +23,7 @@ from ldt_ppl.search.proposals import Draw, draw, regrouped
 from ldt_ppl.search.reduced import enlarged, nearest
 from ldt_ppl.search.settling import settled
 from ldt_ppl.video.footage import Footage
+from ldt_ppl.video.grid import orientation
 
 MOST_REGIONS = 6  # that are found unasked
 LARGE = 0.05  # of the frame
@@ -63,7 +64,7 @@ def explore(
     The result depends on the video alone, and a mirrored video gives the mirrored result.
     """
     known = np.where(footage.inside, -1 if known is None else known, -1).astype(np.int16)
-    rows, cols = flip = _orientation(footage)
+    rows, cols = flip = orientation(footage.video, footage.pixel_mean, footage.inside)
     footage, known = _flipped(footage, flip), known[flip]
     regions = partial(_regions, executor=executor)
     found, plain = None, cache(partial(regions, footage, n_layers, known))
@@ -74,19 +75,6 @@ def explore(
             found = _with_births(footage, births, n_layers, regions)
     found = found or plain()
     return replace(found, alternatives=found.alternatives[:, rows, cols].copy())
-
-
-def _orientation(footage: Footage) -> tuple[slice, slice]:
-    """The flips that put more of the video's changes in the upper and in the left half."""
-    frames = footage.video[:: footage.n_frames // 16 + 1]
-    size = np.zeros(footage.frame_shape)
-    for frame in frames:
-        size += np.nan_to_num(np.abs(frame - footage.pixel_mean), posinf=0)
-    size = size.reshape(*footage.inside.shape, -1).sum(axis=2)
-    size = np.where(footage.inside, size, 0)
-    leans = (np.arange(len(x)) @ (x - x[::-1]) for x in (size.sum(axis=1), size.sum(axis=0)))
-    rows, cols = (slice(None, None, -1 if lean > 0 else 1) for lean in leans)
-    return rows, cols
 
 
 def _flipped(footage: Footage, flip: tuple[slice, slice]) -> Footage:

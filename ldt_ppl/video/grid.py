@@ -57,3 +57,17 @@ class Lattice(NamedTuple):
         """How far on each direction's neighbour lies, among the flattened sites."""
         shape = self.inside.shape
         return np.array(offsets_of(len(shape))) @ np.cumprod((1, *shape[:0:-1]))[::-1]
+
+
+def orientation(video: np.ndarray, mean: np.ndarray, inside: np.ndarray) -> tuple[slice, slice]:
+    """The flips that put more of the video's changes in the upper and in the left half.
+
+    What is decided on the flipped video is the same for a mirrored one.
+    """
+    size = np.zeros(mean.shape)
+    for frame in video[:: len(video) // 16 + 1]:
+        size += np.nan_to_num(np.abs(frame - mean), posinf=0)
+    size = np.where(inside, size.reshape(*inside.shape, -1).sum(axis=2), 0)
+    leans = (np.arange(len(x)) @ (x - x[::-1]) for x in (size.sum(axis=1), size.sum(axis=0)))
+    rows, cols = (slice(None, None, -1 if lean > 0 else 1) for lean in leans)
+    return rows, cols

@@ -14,7 +14,6 @@ from ldt_ppl.models.local.recursion import Recursion
 from ldt_ppl.models.local.score import log_densities
 from ldt_ppl.models.local.state import Filled, LocalTheta, pixel_signal
 from ldt_ppl.models.predict import Moments, PointEstimate, Predictor, Rng, SharedPredictor, Values
-from ldt_ppl.models.state import FLOOR
 from ldt_ppl.statespace import chain, stationary
 from ldt_ppl.statespace.dynamics import Dynamics, Paths, simulate
 from ldt_ppl.video.grid import OPENING
@@ -34,7 +33,7 @@ class LocalPredictor(Predictor):
     def __init__(self, fitted: PointEstimate, series: Series) -> None:
         super().__init__(fitted, series)
         self.fitted, self.variance = fitted, series.energy.sum() / series.count.sum()
-        self.floor = max(series.rounding, FLOOR * self.variance)
+        self.floor = series.least_noise
         self.shape = (*series.frame_shape[:2], series.channels)
         self.rows = np.flatnonzero(series.per_series(self.labels) >= 0)
         self.last_frames = min(series.n_frames - series.edges[-2], OPENING)
