@@ -13,6 +13,7 @@ from pymc.backends.ndarray import NDArray
 from ldt_ppl.checks import Seed, generator, one_of, whole_number, yes_or_no
 from ldt_ppl.errors import InputError
 from ldt_ppl.labels.matching import frequencies
+from ldt_ppl.labels.prior import binds
 from ldt_ppl.models.state import Point
 from ldt_ppl.params import DIMS, Params
 from ldt_ppl.record import FitRecord
@@ -27,6 +28,7 @@ from ldt_ppl.video.reach import Reach
 LARGE = ("loadings", "scales", "pixel_mean", "gaps")
 OURS = {"step", "initvals", "trace", "var_names", "model", "return_inferencedata"}
 SETTLING = 3  # steps in which the states recover from being dispersed, before the labels move
+ROAM = 1  # pixels that a border may move from the fit's, where the label prior binds
 MOST_ROUNDS = 10
 
 
@@ -123,7 +125,9 @@ def sample(
     step = step_methods(graph)
     assert isinstance(step[0], Conjugate)
     step[0].settling = SETTLING
-    step[0].confine(Reach.around(fit.labels.values, fit.n_layers) if "scales" in names else None)
+    margin = ROAM if binds(fit.label_prior, fit.video[:, 0, 0].size) else None
+    reach = Reach.around(fit.labels.values, fit.n_layers, margin) if "scales" in names else None
+    step[0].confine(reach)
     options = {"quiet": not progressbar, "compute_convergence_checks": False} | options
 
     def run(starts: list[Point], **settings: Any) -> Any:
@@ -132,12 +136,14 @@ def sample(
         return pm.sample(**given, random_seed=rng.spawn(1)[0], **options | settings)
 
     def disperse(point: Point) -> list[Point]:
-        return [dispersed(point, fit.label_prior.known, rng) for _ in range(chains)]
+        return [dispersed(point, fit.label_prior.known, rng, reach) for _ in range(chains)]
 
     free = {rv.name for rv in graph.free_RVs}
     centre = {name: x for name, x in start.values().items() if name in free}
     scouting = tune // 2 if tune >= 4 else 0
-    starts = _starts(partial(run, trace=_trace(graph, ["labels"]), quiet=True), centre, disperse, scouting)
+    starts = _starts(
+        partial(run, trace=_trace(graph, ["labels"]), quiet=True), centre, disperse, scouting
+    )
     idata = run(starts, draws=draws, tune=tune - scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     attrs["pixel_steps"] = pixel_steps(fit.video)

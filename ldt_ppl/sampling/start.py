@@ -18,6 +18,7 @@ from ldt_ppl.record import FitRecord, fitted_footage
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.statespace.linalg import floored, mean_outer
 from ldt_ppl.statespace.stable import radius
+from ldt_ppl.video.reach import Reach
 from ldt_ppl.video.series import Series
 
 STABLE = 0.99  # the largest modulus with which an eigenvalue starts
@@ -104,7 +105,9 @@ def _with_line_gain(pixels: PointEstimate, series: Series) -> tuple[PointEstimat
     return pixels._replace(loadings=c), gain
 
 
-def dispersed(point: Point, known: np.ndarray | None, rng: np.random.Generator) -> Point:
+def dispersed(
+    point: Point, known: np.ndarray | None, rng: np.random.Generator, reach: Reach | None = None
+) -> Point:
     """Move a chain's start further from the fit than the posterior reaches.
 
     The borders move by a pixel, the variances double or so, the dynamics are damped and the states
@@ -113,6 +116,8 @@ def dispersed(point: Point, known: np.ndarray | None, rng: np.random.Generator) 
     labels, (down, right) = point["labels"], rng.integers(3, size=2)
     moved = np.pad(labels, 1, "edge")[down:, right:][: labels.shape[0], : labels.shape[1]]
     stays = (labels < 0) | (moved < 0) | (False if known is None else known >= 0)
+    if reach:
+        stays |= (reach.layers != moved.ravel()).all(axis=0).reshape(moved.shape)
     new = {"labels": np.where(stays, labels, moved)}
     for name in (name for name in FACTORS if name in point):
         new[name] = (point[name].T * rng.uniform(*FACTORS[name], len(point[name]))).T
