@@ -2,7 +2,6 @@
 
     python benchmarks/posterior.py schemes DIR        every model under both kinds of EM
     python benchmarks/posterior.py clips              what several short clips gain
-    python benchmarks/posterior.py frequency          how often intervals of a frequency hold
     python benchmarks/posterior.py mixing             cluster against single-site updates
     python benchmarks/posterior.py summary            the cost of our summary
 
@@ -22,7 +21,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from scipy.optimize import linear_sum_assignment
-from scipy.signal import lfilter
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import ConvergenceWarning
@@ -68,23 +66,6 @@ def clips() -> pd.DataFrame:
     return pd.DataFrame(rows).agg(["mean", "sem"]).T
 
 
-def frequency() -> pd.DataFrame:
-    """How often the 90% interval of `Fit.sample` holds the peak frequency of a damped rotation."""
-    rows = []
-    for seed in range(100):
-        rng = np.random.default_rng(seed)
-        pole, frames = rng.uniform(0.9, 0.97) * np.exp(2j * np.pi * rng.uniform(0.08, 0.4)), 80
-        x = lfilter([1], [1, -pole], rng.normal(size=(300, 2)) @ [1, 1j])[-frames:]
-        signal = np.c_[x.real, x.imag] * np.sqrt(1 - abs(pole) ** 2) @ rng.normal(size=(2, 64))
-        video = (signal + rng.normal(size=signal.shape)).reshape(frames, 8, 8)
-        grid = np.linspace(0, 0.5, 50_001)
-        power = sum(np.abs(np.exp(2j * np.pi * grid) - p) ** -2 for p in (pole, pole.conjugate()))
-        draws = ldt.fit(video, 1, state_dim=2, **QUIET).sample(200, chains=2, **QUIET)
-        low, high = ldt.diagnostics.dynamics(draws)["peak_frequency"].quantile([0.05, 0.95]).values
-        rows.append((low < grid[power.argmax()] < high, high - low))
-    return pd.DataFrame(rows, columns=["held", "width, in cycles a frame"]).mean().to_frame("mean")
-
-
 def mixing() -> pd.DataFrame:
     """The LDT at its true parameters, on 32×32×8 simulated video, with two chains of 2,000."""
     scene = ldt.datasets.simulate(2, shape=(32, 32), frames=8, state_dim=2, random_seed=0)
@@ -122,7 +103,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     studies = parser.add_subparsers(required=True)
-    for study in (schemes, clips, frequency, mixing, summary):
+    for study in (schemes, clips, mixing, summary):
         command = studies.add_parser(study.__name__)
         command.set_defaults(study=study)
         if study is schemes:
