@@ -6,6 +6,8 @@ import sys
 import threading
 import warnings
 
+import pytest
+
 from ldt_ppl.errors import VideoWarning
 from ldt_ppl.runtime import hooks
 
@@ -18,6 +20,7 @@ def run(code, **variables):
     return done.stdout.strip()
 
 
+@pytest.mark.slow
 def test_it_imports_and_runs_where_numba_has_nowhere_to_cache():
     code = (
         "import pkgutil, importlib, numpy as np, ldt_ppl\n"
@@ -31,6 +34,7 @@ def test_it_imports_and_runs_where_numba_has_nowhere_to_cache():
     assert run(code, NUMBA_CACHE_DIR=os.path.join(os.devnull, "cache"), **only) == "0.5 None"
 
 
+@pytest.mark.slow
 def test_pytensor_in_float32_changes_no_fit():
     code = (
         "import ldt_ppl as ldt\n"

@@ -229,6 +229,7 @@ BUGS = {
 
 
 @pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.slow
 def test_it_catches_a_bug_in_each_move(bug, monkeypatch):
     """The moves of basis and scale change too little here: see test_ridge_moves.py."""
     model, owner, name, wrong = BUGS[bug]

@@ -166,6 +166,7 @@ def test_an_option_that_no_clip_could_use_is_refused_at_once(many, tmp_path, opt
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_full_size_and_scribbles_are_part_of_a_clips_job(clips, tmp_path):
     known = np.full((24, 24), -1)
     known[0, :5], known[-1, :5] = 1, 0

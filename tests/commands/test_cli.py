@@ -76,6 +76,7 @@ def test_every_option_reaches_the_fit(run):
     assert fit.video.shape == (20, 15, 21, 3) and (fit.labels == -1).sum() == 15 * 7
 
 
+@pytest.mark.slow
 def test_full_size_results_and_a_start_from_each_label_file(run, tmp_path):
     line = "segment clip.mp4 --layers 2 --max-side 21 --frames 4:24 --max-iter 1 --out"
     assert "labels-full.png, overlay.mp4" in run(f"{line} out --full-size")[1]

@@ -73,6 +73,7 @@ def test_without_a_rate_the_rhythm_is_in_cycles_a_frame(run):
     assert float(cycles) == pytest.approx(0.1, rel=0.03) and "--fps" in out and "Hz" not in out
 
 
+@pytest.mark.slow
 def test_the_default_folder_is_new_unless_forced(run):
     Path("pond-layers").write_text("mine")
     assert run(f"segment pond.npy {QUICK}").endswith(" to pond-layers-2\n")

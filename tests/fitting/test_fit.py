@@ -39,6 +39,7 @@ def test_rings_are_segmented_with_no_start(model, k):
 
 
 @pytest.mark.parametrize("model", ["hierarchical", "ldt"])
+@pytest.mark.slow
 def test_simulated_video_is_segmented_with_no_start(model):
     scenes = [ldt.datasets.simulate(3, random_seed=seed) for seed in range(5)]
     fits = [quick_fit(scene["video"], 3, model=model, max_iter=100) for scene in scenes]
@@ -212,6 +213,7 @@ def test_a_fit_of_another_model_lends_its_labels(fitted, scene):
     assert fit.params.state_dim == 3 and (fit.labels == scene["labels"]).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_real_ctrl_c_at_any_moment_returns_a_fit(scene):
     options = {"init": scene["labels"], "max_iter": 10**6, "tol": 0}
     quick_fit(scene["video"], 2, init=scene["labels"])

@@ -87,12 +87,14 @@ def test_the_steps_keep_the_joint_distribution(graph):
     assert largest_z_score(graph) < LIMIT
 
 
+@pytest.mark.slow
 def test_it_catches_a_label_table_with_the_wrong_noise_variances(monkeypatch):
     table = layered.table
     monkeypatch.setattr(layered, "table", lambda *args: table(*args[:3], args[3][::-1]))
     assert largest_z_score("ldt") > LIMIT
 
 
+@pytest.mark.slow
 def test_it_catches_a_state_step_that_forgets_to_weight_by_one_over_s(monkeypatch):
     evidence = layered.evidence
     monkeypatch.setattr(layered, "evidence", lambda y, w, c: evidence(y, np.sign(w), c))

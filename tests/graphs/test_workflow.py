@@ -15,6 +15,7 @@ VIDEO, PARAMS = tiny()
 @pytest.mark.parametrize(
     ("graph", "context"), [("ldt", "fork"), ("hierarchical", "fork"), ("hierarchical", "spawn")]
 )
+@pytest.mark.slow
 def test_chains_differ_and_are_the_same_in_any_process(graph, context):
     model = GRAPHS[graph](VIDEO, PARAMS)
     serial = sample(model, 20, chains=2).posterior.to_dataset()

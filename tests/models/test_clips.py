@@ -111,6 +111,7 @@ def short_clips(seed):
     return scene, clips
 
 
+@pytest.mark.slow
 def test_joined_clips_give_better_eigenvalues_than_the_longest_or_than_one_long_clip():
     errors = []
     for seed in range(8):

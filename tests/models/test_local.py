@@ -203,12 +203,14 @@ def test_the_local_steps_keep_the_joint_distribution():
     assert largest_z_score() < 4.5
 
 
+@pytest.mark.slow
 def test_geweke_catches_gaps_that_are_only_their_mean(monkeypatch):
     sweep = gap_kernels.sweep
     monkeypatch.setattr(gap_kernels, "sweep", lambda *args: sweep(*args[:-1], 0 * args[-1]))
     assert largest_z_score(400) > 4.5
 
 
+@pytest.mark.slow
 def test_geweke_catches_weights_that_ignore_the_errors(monkeypatch):
     draw = tails.draw_weights
     monkeypatch.setattr(tails, "draw_weights", lambda errors, *rest: draw(0 * errors, *rest))

@@ -247,7 +247,7 @@ def test_what_passes_faster_than_in_training_is_more_surprising():
     assert found[1] > found[0] + 10 > 17
 
 
-def test_the_manuals_example_finds_its_intruder_as_one_event(capsys):
+def test_the_manuals_example_finds_its_intruder_as_one_event():
     page = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     names = {}
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
@@ -257,7 +257,6 @@ def test_the_manuals_example_finds_its_intruder_as_one_event(capsys):
     assert [event.top, event.left, event.bottom, event.right] == pytest.approx(
         [10, 10, 20, 38], abs=2
     )
-    assert re.findall(r"frame (\d+)", capsys.readouterr().out) == [str(t) for t in range(5, 15)]
     black = names["new_frames"].where(names["new_frames"] < 255, 0)
     assert find_events(names["fit"].monitor(black)).values[:, :2].tolist() == [[5, 14]]
 

@@ -52,7 +52,7 @@ def made(rivers):
 
 @pytest.mark.parametrize(("layer", "step"), [(0, (1, 0)), (1, (0, -3))])
 def test_synthesis_keeps_each_layers_flow_contrasts_and_colours(rivers, made, layer, step):
-    source, new = (x[:, :, 28 * layer : 28 * layer + 28] for x in (rivers[1][:50], made[-50:]))
+    source, new = (x[:, :, 28 * layer : 28 * layer + 28] for x in (rivers[1][:50], made[-400:]))
     assert best_step(new[..., 1]) == step
     # A fast texture needs some way from the edge at which it enters to build up its contrast.
     source, new = ((x - x.mean(axis=0))[:, :, :16] for x in (source, new))

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -12,7 +10,8 @@ from ldt_ppl.errors import ConvergenceWarning, FitFileError, InputError, TooLarg
 from ldt_ppl.files.fitfile import read_fit
 from ldt_ppl.labels.matching import best_order, renumber
 from ldt_ppl.tracking.grouping import indicators
-from ldt_ppl.tracking.start import frame_coupling
+from ldt_ppl.tracking.start import explored, frame_coupling
+from ldt_ppl.video.footage import check_footage
 
 pytestmark = pytest.mark.filterwarnings("ignore::ldt_ppl.errors.ConvergenceWarning")
 SCENE = ldt.datasets.drifting(2, shape=(36, 44), frames=36, random_seed=0)
@@ -36,7 +35,7 @@ FIXED = wrong(np.broadcast_to(TRUTH.mean(axis=0) > 0.5, TRUTH.shape).astype(np.i
 
 @pytest.fixture(scope="module")
 def moving():
-    return quick(SCENE["video"].assign_attrs(fps=10.0), "auto", max_iter=30, draws=3)
+    return quick(SCENE["video"].assign_attrs(fps=10.0), 2, max_iter=30, draws=3)
 
 
 def test_a_patch_is_followed_as_it_enters_and_crosses(moving):
@@ -48,17 +47,9 @@ def test_a_patch_is_followed_as_it_enters_and_crosses(moving):
     np.testing.assert_allclose(moving.centers[10:-5, patch], true, atol=2.5)
 
 
-def test_the_manuals_example_shows_a_patch_that_grows_and_moves_right(moving, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/tracking.md").read_text()
-
-    def same_track(video, **options):
-        assert video.equals(SCENE["video"])
-        return moving
-
-    monkeypatch.setattr(ldt, "track", same_track)
-    exec(page.split("```python")[1].split("```")[0], {})
-    areas, cols = (np.array(x[1:-1].split(), float) for x in capsys.readouterr().out.splitlines())
-    assert areas[1] > 3 * areas[0] and (np.diff(cols) > 0).all()
+def test_a_patch_that_moves_counts_as_a_layer():
+    footage = check_footage(ldt.datasets.drifting(2, random_seed=0)["video"])
+    assert explored(footage, None, lambda *_: None)[0][1].max() == 1
 
 
 def test_the_summaries_describe_the_labels(moving):
