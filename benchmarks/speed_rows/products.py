@@ -7,6 +7,8 @@ import pymc as pm
 from pymc.step_methods.compound import CompoundStep
 
 import ldt_ppl as ldt
+from ldt_ppl.models.state import Theta
+from ldt_ppl.statespace.dynamics import Paths
 from speed_rows.common import at_most, floor, side_by_side, standard_video
 
 
@@ -35,7 +37,8 @@ def plain_log_likelihood(fitted: ldt.Fit, point: dict) -> float:
 
     params, total = fitted.params, 0.0
     centred = (fitted.video - params.pixel_mean).values
-    for j, (x, r) in enumerate(zip(point["states"], params.noise_var.values, strict=True)):
+    design = Theta.of(vars(params)).lines.after(Paths(point["states"])).mean
+    for j, (x, r) in enumerate(zip(design, params.noise_var.values, strict=True)):
         own = point["labels"] == j
         if params.loadings is None:
             marginal = stats.multivariate_t(shape=x @ x.T + r * np.eye(len(x)), df=params.dof)

@@ -28,6 +28,9 @@ class ALDT(Model):
     state_dims = (1, 2, 4, 6)  # its cost grows with the cube
     tol = 3e-3  # its EM creeps on long after its labels have settled
 
+    def floats_for_gaps(self, k: int, frames: int) -> float:
+        return 2.0 * frames
+
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
         state = ldt.MODEL.start(problem, labels, k, n)
         return replace(state, paths=Paths(state.paths.mean[..., :0]))
