@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 
 import ldt_ppl as ldt
 from ldt_ppl import models
-from ldt_ppl.labels.matching import adjusted_rand_index, rand_index
+from ldt_ppl.diagnostics import adjusted_rand_index, rand_index
 from ldt_ppl.search import explore
 from ldt_ppl.video.footage import check_footage
 

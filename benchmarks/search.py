@@ -23,7 +23,7 @@ from scipy import signal, stats
 from sklearn.metrics import adjusted_rand_score
 
 import ldt_ppl as ldt
-from ldt_ppl.labels.matching import rand_index
+from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.search import rivals
 
 BINS = [0, 0.5, 0.7, 0.9, 0.99, 1.001]

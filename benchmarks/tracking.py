@@ -19,7 +19,8 @@ from scipy import ndimage
 from scipy.cluster.vq import kmeans, vq
 
 import ldt_ppl as ldt
-from ldt_ppl.labels.matching import best_order, frequencies, rand_index, renumber
+from ldt_ppl.diagnostics import rand_index
+from ldt_ppl.labels.matching import best_order, frequencies, renumber
 
 WINDOW = 8  # frames
 BLUR = (2.0, 3.0, 3.0)  # of the flow's features, in frames and pixels

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from ldt_ppl.diagnostics import adjusted_rand_index, rand_index
 from ldt_ppl.errors import InputError
-from ldt_ppl.labels.matching import adjusted_rand_index, rand_index
 
 
 def test_rand_index_counts_pairs_and_skips_unlabelled_pixels():
@@ -31,3 +31,9 @@ def test_equal_partitions_score_one(index):
 def test_images_that_cannot_be_compared_are_refused(b, message):
     with pytest.raises(InputError, match=message):
         rand_index([[0, 1]], b)
+
+
+def test_the_labels_of_tracks_are_compared_across_frames():
+    a, b = [[[0, 1]], [[0, 1]]], [[[0, 1]], [[1, 0]]]
+    assert rand_index(a, a) == 1
+    assert rand_index(a, b) == pytest.approx(2 / 6)

@@ -5,25 +5,7 @@ number their layers differently for chains that disagree. The functions here tak
 `pm.sample` returned for a model with one Potts variable.
 """
 
-from ldt_ppl.diagnostics.alignment import align
-from ldt_ppl.diagnostics.checks import predictive_check
-from ldt_ppl.diagnostics.convergence import summary
-from ldt_ppl.diagnostics.draws import disagreement, entropy
-from ldt_ppl.diagnostics.fields import maps
-from ldt_ppl.diagnostics.measures import dynamics
-from ldt_ppl.diagnostics.scores import add_log_likelihood, compare_scores
-from ldt_ppl.labels.matching import adjusted_rand_index, rand_index
+import lazy_loader
 
-__all__ = [
-    "add_log_likelihood",
-    "adjusted_rand_index",
-    "align",
-    "compare_scores",
-    "disagreement",
-    "dynamics",
-    "entropy",
-    "maps",
-    "predictive_check",
-    "rand_index",
-    "summary",
-]
+# The names load on first use, as some of them need PyMC.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,29 +1,32 @@
-"""`Fit`: a fit's record, with the methods that use it."""
+"""`Fit`: a fit's record, with the methods that use it.
+
+PyMC takes seconds to import, so only the methods that build a graph import it.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from ldt_ppl import models
 from ldt_ppl.checks import Seed, one_of, whole_number
-from ldt_ppl.diagnostics.posterior import in_measures, warn_of_other_peaks
 from ldt_ppl.errors import InputError
 from ldt_ppl.export import full_size, tables
 from ldt_ppl.files.fitfile import write_fit
-from ldt_ppl.models.graph import build, declaration
 from ldt_ppl.monitoring import calls
 from ldt_ppl.monitoring.watch import FALSE_ALARM_RATE
 from ldt_ppl.params import FIELDS, check_params
 from ldt_ppl.prediction import forecasts, scores, synthesis
 from ldt_ppl.record import FitRecord, texture_video
-from ldt_ppl.sampling import chains as sampling
-from ldt_ppl.sampling.priors import Priors, with_priors
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from ldt_ppl.sampling.priors import Priors
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -331,7 +334,7 @@ class Fit(FitRecord):
             raise InputError("These values change the number of layers or states. Fit again.")
         return replace(self, params=params)
 
-    def to_pymc(self) -> pm.Model:
+    def to_pymc(self) -> "pm.Model":
         """Build the PyMC model of the fitted video, at the fitted parameters.
 
         For a posterior predictive, sample this model first. `idata` has no draws of the
@@ -348,6 +351,9 @@ class Fit(FitRecord):
         >>> with fit.to_pymc():
         ...     idata = pm.sample(20, tune=20, chains=1, initvals={"labels": fit.labels})
         """
+        import ldt_ppl.sampling  # noqa: F401  (tells PyMC of our steps)
+        from ldt_ppl.models.graph import build, declaration
+
         model = models.named(self.model)
         inputs = texture_video(self), self.params, self.label_prior, self.labels < 0
         return build(model, declaration(model), *inputs)
@@ -358,7 +364,7 @@ class Fit(FitRecord):
         *,
         tune: int = 60,
         chains: int = 4,
-        priors: Priors | None = None,
+        priors: "Priors | None" = None,
         fixed: Iterable[str] = (),
         keep: Iterable[str] | bool = (),
         random_seed: Seed = None,
@@ -409,7 +415,10 @@ class Fit(FitRecord):
         >>> idata = fit.sample(20, tune=20, chains=2, random_seed=0)
         >>> frequency = idata.posterior["peak_frequency"]
         """
-        idata = sampling.sample(
+        from ldt_ppl.diagnostics.posterior import in_measures, warn_of_other_peaks
+        from ldt_ppl.sampling.chains import sample
+
+        idata = sample(
             self,
             draws,
             tune=tune,
@@ -426,7 +435,7 @@ class Fit(FitRecord):
             warn_of_other_peaks(idata)
         return idata
 
-    def with_priors(self, priors: Priors | None = None, fixed: Iterable[str] = ()) -> pm.Model:
+    def with_priors(self, priors: "Priors | None" = None, fixed: Iterable[str] = ()) -> "pm.Model":
         """Build the PyMC model of the fitted video in which the parameters are random.
 
         Parameters
@@ -455,6 +464,8 @@ class Fit(FitRecord):
         >>> from functools import partial
         >>> model = fit.with_priors({"noise_var": partial(pm.HalfNormal, sigma=10)})
         """
+        from ldt_ppl.sampling.priors import with_priors
+
         return with_priors(self, priors, fixed)
 
     def to_dataframe(self) -> pd.DataFrame:

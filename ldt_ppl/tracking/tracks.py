@@ -2,18 +2,16 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.write import without_blanks, write_frames
 from ldt_ppl.fitting.prepare import fitted_and_searched
 from ldt_ppl.labels import pictures
-from ldt_ppl.models.graph import Inputs
-from ldt_ppl.models.moving.graph import declare
 from ldt_ppl.models.moving.model import MovingTheta
 from ldt_ppl.models.state import Theta
 from ldt_ppl.runtime.hooks import in_float64
@@ -23,6 +21,9 @@ from ldt_ppl.tracking.start import label_prior
 from ldt_ppl.video.coordinates import frame_rate, pixel_places, pixel_steps
 from ldt_ppl.video.footage import check_footage
 from ldt_ppl.video.lengths import area_unit, pixel_size
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -137,7 +138,7 @@ class Track:
         )
         write_frames(frames, path, frame_rate(self.video), play_fps=fps)
 
-    def to_pymc(self) -> pm.Model:
+    def to_pymc(self) -> "pm.Model":
         """Build the PyMC model of this video, at the fitted parameters.
 
         Returns
@@ -151,6 +152,12 @@ class Track:
         >>> with moving.to_pymc():
         ...     idata = pm.sample(5, tune=0, chains=1, initvals={"labels": moving.labels})
         """
+        import pymc as pm
+
+        import ldt_ppl.sampling  # noqa: F401  (tells PyMC of our steps)
+        from ldt_ppl.models.graph import Inputs
+        from ldt_ppl.models.moving.graph import declare
+
         source = check_footage(self.video, self.labels.values[0] < 0)
         footage, searched = fitted_and_searched(source, self.corrections)
         with serial_blas():

@@ -9,8 +9,8 @@ from scipy import ndimage
 from scipy.spatial import distance
 
 from ldt_ppl.datasets import rings, simulate
+from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.labels import estimation as correlation
-from ldt_ppl.labels.matching import rand_index
 from ldt_ppl.search import explore, mixed
 from ldt_ppl.search.cell_graph import CellGraph
 from ldt_ppl.search.grouping import group

@@ -1,0 +1,11 @@
+from .agreement import adjusted_rand_index as adjusted_rand_index
+from .agreement import rand_index as rand_index
+from .alignment import align as align
+from .checks import predictive_check as predictive_check
+from .convergence import summary as summary
+from .draws import disagreement as disagreement
+from .draws import entropy as entropy
+from .fields import maps as maps
+from .measures import dynamics as dynamics
+from .scores import add_log_likelihood as add_log_likelihood
+from .scores import compare_scores as compare_scores
