@@ -4,7 +4,7 @@ Videos are (time, row, col, channel). Thresholds on values are shares of `PixelS
 """
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from ldt_ppl.camera.statistics import PixelStats, average, quantile, sample_pixels, values_at
 
@@ -120,7 +120,8 @@ def find_hot_pixels(video: np.ndarray, times: np.ndarray, stats: PixelStats) -> 
     if hot.any():
         series = average(video[:, hot][times].astype(float), -1) / span
         series = np.nan_to_num(series - average(series, 0))
-        lagged = signal.fftconvolve(series, series[::-1], axes=0)[len(times) - 1 :]
+        power = np.abs(np.fft.rfft(series, 2 * len(times), axis=0)) ** 2
+        lagged = np.fft.irfft(power, axis=0)[: len(times)]
         hot[hot] = np.abs(lagged[1:]).max(axis=0) < min(4 / len(times) ** 0.5, 0.7) * lagged[0]
     frozen = seen & (step == 0)
     grey, others = stats.mean.mean(axis=-1) / span, seen & ~frozen

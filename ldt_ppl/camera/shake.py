@@ -9,7 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 import xarray as xr
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from ldt_ppl.camera.corrections import find_flaws, frames_in_use
 from ldt_ppl.camera.exposure import regress_on_picture
@@ -189,9 +189,10 @@ def _is_regular(times: np.ndarray, shifts: np.ndarray) -> bool:
         return False
     shifts = shifts - shifts.mean(axis=0)
     total, t = np.sum(shifts**2), (times - times.mean()) / np.ptp(times)
-    cycles = np.arange(1.5, len(t) / 2, 0.125)
-    lines = sum(signal.lombscargle(t, x, 2 * np.pi * cycles) for x in shifts.T if x.any())
-    return bool(max(np.sum((t @ shifts) ** 2) / (t @ t), 2 * np.max(lines)) > 0.75 * total)
+    angles = 2 * np.pi * np.outer(np.arange(1.5, len(t) / 2, 0.125), t)
+    waves = np.linalg.qr(np.dstack([np.cos(angles), np.sin(angles)]))[0]
+    lines = np.sum((waves.mT @ shifts) ** 2, axis=(1, 2))  # what each frequency explains
+    return bool(max(np.sum((t @ shifts) ** 2) / (t @ t), lines.max()) > 0.75 * total)
 
 
 def _details(video: np.ndarray, times: np.ndarray, usable: np.ndarray, factor: int) -> np.ndarray:

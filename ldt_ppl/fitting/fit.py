@@ -40,6 +40,7 @@ from ldt_ppl.fitting.prepare import (
 from ldt_ppl.fitting.result import Fit
 from ldt_ppl.fitting.schemes import SCHEMES, Gibbs, Scheme
 from ldt_ppl.fitting.warnings import warn_of_trouble
+from ldt_ppl.labels.potts import LABEL_UPDATES
 from ldt_ppl.labels.prior import LabelPrior
 from ldt_ppl.models.backtest import choose_state_dim
 from ldt_ppl.models.base import Model
@@ -48,7 +49,6 @@ from ldt_ppl.params import OF_LINES, Params
 from ldt_ppl.record import FitRecord
 from ldt_ppl.runtime.progress import reporting
 from ldt_ppl.runtime.threads import serial_blas, together
-from ldt_ppl.sampling.steps import LABEL_UPDATES
 from ldt_ppl.search.settling import interior
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.video.footage import check_footage, described, video_array

@@ -3,7 +3,6 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +12,11 @@ from ldt_ppl.labels import potts
 from ldt_ppl.labels.matching import frequencies
 from ldt_ppl.labels.potts import draw_stats
 from ldt_ppl.models.base import Model
-from ldt_ppl.models.graph import for_em
 from ldt_ppl.models.predict import Rng
-from ldt_ppl.models.state import Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.state import Point, Problem, State, Statistics
+from ldt_ppl.runtime.hooks import holding_interrupts
 from ldt_ppl.runtime.memo import Memo
-from ldt_ppl.sampling.steps import WholeSweep
+from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.statespace import chain
 from ldt_ppl.statespace.dynamics import Paths
 
@@ -60,34 +59,36 @@ class Scheme(ABC):
 
 
 class Gibbs(Scheme):
-    """Drives the same graph and the same sweep as `pm.sample` does."""
+    """Runs the sweep that `pm.sample` runs on the model's graph, but needs no graph."""
 
     name, objective = "gibbs", "data_log_likelihood"
 
     def __init__(self, model: Model, problem: Problem, state: State, label_update: str) -> None:
         super().__init__(model, problem, state, label_update)
-        graph = for_em(model, problem, state.theta)
-        self.step = WholeSweep(model=graph, label_update=label_update)
-        self.step.confine(problem.series.reach)
-        self.step.trusting = True  # EM makes its own points, and starts a chain in each iteration
+        self.updates, self._turns = potts.LABEL_UPDATES[label_update], itertools.count()
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
-        self._memo, self._turns = Memo(), itertools.count()
-
-    def _parameters(self, theta: Theta) -> Point:
-        """Read-only, and the same objects in every chain, so that the steps read them once."""
-        arrays = theta.arrays(self.problem.series.frame_shape).items()
-        return self._memo(
-            "theta", [theta], lambda: {k: np.broadcast_to(x, x.shape) for k, x in arrays}
-        )
 
     def _sweep(self, state: State, count: int, rng: Rng, gaps_stay: bool = False) -> Iterator[Draw]:
-        point = self.model.point(self.problem, state) | self._parameters(state.theta)
-        step = copy(self.step)
-        step.setup_chain(rng, tune=0, draws=count)
+        model, series, field = self.model, self.problem.series, self.problem.field
+        point, memo, stats = model.point(self.problem, state), Memo(), dict[str, float]()
+        free = [name for name, x in point.items() if x.size and not (gaps_stay and name == "gaps")]
+
+        def relabel(table: np.ndarray) -> np.ndarray:
+            labels = before = point["labels"].astype(np.int16).ravel()
+            for update in self.updates:
+                labels = update(field, table, labels, rng)
+            paths = Paths(point.get("states", state.paths.mean))
+            log_prior = model.path_log_prior(state.theta, paths, series.edges)
+            stats.update(draw_stats(field, table, labels, before, log_prior))
+            return labels
+
         for _ in range(count):
-            rests = gaps_stay and "gaps" in point
-            point, stats = step.step_but_gaps(point) if rests else step.step(point)
-            yield point, stats[0]
+            given = point | {"labels": point["labels"].astype(np.int16)}
+            sweep = model.sweep(series, state.theta, given, rng, free, memo=memo)
+            with holding_interrupts(), serial_blas():
+                sweep.run(relabel)
+            point = point | {name: sweep.point[name].reshape(point[name].shape) for name in free}
+            yield point, dict(stats)
 
     def expect(self, state: State, rng: Rng) -> Step:
         numbers, last, turn = [], {}, next(self._turns)
@@ -106,9 +107,7 @@ class Gibbs(Scheme):
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
         series = self.problem.series
         gaps_stay = series.few_gaps or not len(series.holes[0])
-        sweeps = self._sweep(state, BURN_IN + count, rng, gaps_stay)
-        next(sweeps)  # evaluates the graph's inputs, which two threads must not do at once
-        return itertools.islice(sweeps, BURN_IN - 1, None)
+        return itertools.islice(self._sweep(state, BURN_IN + count, rng, gaps_stay), BURN_IN, None)
 
 
 class Variational(Scheme):

@@ -264,3 +264,6 @@ def draw_stats(
     likelihood, prior, border, sizes = describe(field, table, labels)
     values = [likelihood + prior + state_log_prior, likelihood, border, np.sum(labels != before)]
     return dict(zip(stat_dtypes(len(table)), [*values, *np.sort(sizes)[::-1]], strict=True))
+
+
+LABEL_UPDATES = {"site": (site_sweep,), "cluster": (cluster_sweep, site_sweep)}

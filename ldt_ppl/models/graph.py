@@ -19,7 +19,7 @@ from ldt_ppl.distributions.refusals import refuse_drawn
 from ldt_ppl.distributions.states import StatePaths
 from ldt_ppl.labels.prior import LabelPrior, prior_arrays
 from ldt_ppl.models.base import Model
-from ldt_ppl.models.state import Problem, Theta
+from ldt_ppl.models.state import Theta
 from ldt_ppl.params import DYNAMICS, OF_LINES, Params, check_params
 from ldt_ppl.runtime.hooks import in_float64
 from ldt_ppl.runtime.memory import require_memory
@@ -149,19 +149,3 @@ def build(
         prior = LabelPrior() if prior is None else prior
         declare(Inputs(footage, model.theta.of(vars(params)), prior, parameter, renamed))
     return graph
-
-
-def for_em(model: Model, problem: Problem, theta: Theta) -> pm.Model:
-    """The graph of the centred series, which it borrows. Its parameters come with each point."""
-    series, shape = problem.series, problem.series.frame_shape
-    frames, seen = (x.T.reshape(-1, *shape) for x in (series.values, series.seen))
-    mask = ~problem.lattice.inside
-    footage = {"frames": frames, "seen": seen, "mask": mask, "pixel_mean": np.zeros(shape)}
-    footage |= _clip(series.edges)
-    with in_float64(), pm.Model(model=None) as graph:
-        declaration(model)(Inputs(footage, theta, problem.prior, _with_point))
-    return graph
-
-
-def _with_point(name: str, value: np.ndarray, dims: tuple[str, ...]) -> Tensor:
-    return Inputs.constant(name, value, dims) if name == "pixel_mean" else pm.Flat(name, dims=dims)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.interpolate import make_interp_spline
 
 from ldt_ppl.checks import Seed, generator, positive_number, whole_number, yes_or_no
 from ldt_ppl.errors import InputError
@@ -130,6 +130,8 @@ class Timing(NamedTuple):
         for layer in np.unique(layers[layers >= 0]):
             values = video[rows := np.flatnonzero(layers == layer)]
             if self.speed != 1:
-                spline = make_interp_spline(np.arange(video.shape[1]), values, axis=1)
+                spline = scipy.interpolate.make_interp_spline(
+                    np.arange(video.shape[1]), values, axis=1
+                )
                 values = spline(np.arange(self.frames + self.fade) * self.speed)
             yield slice(None), rows, _looped(values, self.fade) if self.loop else values

@@ -20,7 +20,7 @@ from ldt_ppl.distributions.priors import PriorRV
 from ldt_ppl.distributions.states import PixelStatesRV, StatePathsRV
 from ldt_ppl.errors import InputError, UnsupportedModelError
 from ldt_ppl.labels import potts
-from ldt_ppl.labels.potts import draw_stats, stat_dtypes
+from ldt_ppl.labels.potts import LABEL_UPDATES, draw_stats, stat_dtypes
 from ldt_ppl.labels.windows import window_sweep
 from ldt_ppl.models.state import Point
 from ldt_ppl.runtime.hooks import holding_interrupts
@@ -34,8 +34,6 @@ from ldt_ppl.video.reach import Reach
 
 type Stats = dict[str, Any]
 
-LABEL_UPDATES = {"site": (potts.site_sweep,), "cluster": (potts.cluster_sweep, potts.site_sweep)}
-
 
 class _GibbsStep(BlockedStep):
     """Runs the part of a model's sweep that draws the step's own variables."""
@@ -44,7 +42,6 @@ class _GibbsStep(BlockedStep):
     _state_class = StepMethodState
     _draws: ClassVar[tuple[type, ...]]  # the variables that it claims
     _takes: ClassVar[tuple[type, ...]] = ()  # others that it may be given
-    trusting = False  # whether each chain's first point goes unchecked
 
     def __init__(
         self,
@@ -85,7 +82,7 @@ class _GibbsStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._memo, self._checked = Memo(), self.trusting
+        self._memo, self._checked = Memo(), False
 
     def step(self, point: Point) -> tuple[Point, list[Stats]]:
         if not self._checked:
@@ -247,7 +244,7 @@ class MRF(LabelStep):
 
 
 class WholeSweep(LabelStep):
-    """Draws all of a video's unknowns, in one sweep. It is EM's E-step."""
+    """Draws all of a video's unknowns, in one sweep."""
 
     name = "whole_sweep"
     _draws: ClassVar[tuple[type, ...]] = tuple(kind for kinds in ROLES.values() for kind in kinds)
@@ -262,13 +259,6 @@ class WholeSweep(LabelStep):
         """Keep each layer within its reach. Call this before the first step."""
         assert isinstance(self._reader, Reader)
         self._reader.reach = reach
-
-    def step_but_gaps(self, point: Point) -> tuple[Point, list[Stats]]:
-        """A sweep in which the missing values stay, so the video needn't be filtered again."""
-        every, self._roles = self._roles, [role for role in self._roles if role != "gaps"]
-        new, stats = self.step(point)
-        self._roles = every
-        return new | {"gaps": point["gaps"]}, stats
 
 
 class Conjugate(WholeSweep):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from ldt_ppl.labels.estimation import PLAIN
 from ldt_ppl.labels.prior import LabelPrior
@@ -80,7 +80,7 @@ def _noisy_patches(video: np.ndarray, free: np.ndarray) -> list[Birth]:
     logs = np.log(change + 1e-2 * change[free].mean() + 1e-12)
     logs = np.where(free, logs - np.median(logs[free]), 0)
     smooth = ndimage.median_filter(logs, 3)
-    spread = stats.median_abs_deviation(logs[free], scale="normal") + 1 / len(video)
+    spread = np.median(np.abs(logs[free])) / 0.6745 + 1 / len(video)
     odd = (smooth > OUTLYING * spread) & ~widened(~free, 2)
     parts = ndimage.label(odd, SQUARE)[0]
     odd &= np.bincount(parts.ravel())[parts] >= SMALLEST

@@ -14,8 +14,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import signal
 
 from ldt_ppl.checks import finite_array
 from ldt_ppl.errors import InputError
@@ -75,7 +75,7 @@ def stages(values: np.ndarray, lags: np.ndarray, edges: np.ndarray) -> np.ndarra
             change = values[start:end, i] - values[start, i]
             for stage in range(STAGES):
                 found[start:end, i, stage] = values[start, i] + change
-                change = signal.lfilter([0, 1 - kept], [1, -kept], change)
+                change = scipy.signal.lfilter([0, 1 - kept], [1, -kept], change)
     return found.reshape(len(values), -1)
 
 
