@@ -1,8 +1,10 @@
 """The command line, with one module for each command.
 
-A command imports NumPy and PyMC inside its function, so that `--help` and typos are answered fast.
+A command imports NumPy and the rest inside its function, so that `--help` and typos are answered fast.
 """
 
+import atexit
+import gc
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -43,6 +45,8 @@ def _program(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit code. Each error and warning is one line."""
+    if argv is None:  # the process is ours, and a last search for garbage would only delay its end
+        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)
         warnings.filterwarnings("ignore", "A worker stopped")  # joblib renews one that has grown

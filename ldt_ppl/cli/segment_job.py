@@ -1,4 +1,4 @@
-"""`segment_many`, and the job that it runs. PyMC is imported only when a clip is fitted."""
+"""`segment_many`, and the job that it runs."""
 
 import inspect
 import os

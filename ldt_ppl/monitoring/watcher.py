@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import pandas as pd
 from scipy import linalg
-from scipy.stats import rankdata
 
 from ldt_ppl.monitoring import flatness, outlines, pace
 from ldt_ppl.monitoring.images import grown, moved, slopes
@@ -215,7 +215,9 @@ class Watcher:
             return False
         shown, usual = values[0, seen], look.mean[0, seen]
         explained = usual.var() / (usual.var() + look.noise[seen].mean())
-        ranks = [(rankdata(x) - (len(x) + 1) / 2) / len(x) for x in (shown, usual)]
+        ranks = [
+            (pd.Series(x).rank().to_numpy() - (len(x) + 1) / 2) / len(x) for x in (shown, usual)
+        ]
         spreads = np.linalg.norm(ranks, axis=1).prod()
         return bool(explained < 0.3 or ranks[0] @ ranks[1] > 0.35 * explained * spreads)
 
