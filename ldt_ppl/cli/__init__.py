@@ -1,6 +1,6 @@
 """The command line, with one module for each command.
 
-A command imports NumPy and the rest inside its function, so that `--help` and typos are answered fast.
+A command imports the libraries inside its function, so that `--help` and typos are answered fast.
 """
 
 import atexit

@@ -60,7 +60,7 @@ class Monitoring(Job):
         def overlays() -> Iterator[np.ndarray]:
             for index, surprise in enumerate(watch.surprises(frames())):
                 foreground = surprise > watch.threshold
-                events.add(feed.number(index), foreground, surprise)
+                events.add(feed.number(index), feed.seconds(index), foreground, surprise)
                 highest.append(np.fmax.reduce(surprise, axis=None))
                 shares.append(foreground.mean())
                 yield marked(pictures.popleft(), foreground)
@@ -70,7 +70,7 @@ class Monitoring(Job):
             watch = Watch(fit, self.false_alarm_rate, self.stabilize)
             write_frames(overlays(), stage("overlay.mp4"), feed.fps)
             table = events.table()
-            table.to_csv(stage("events.csv"), float_format="%.1f")
+            table.round({"surprise": 1}).to_csv(stage("events.csv"), float_format="%.10g")
             figure = Figure(figsize=(9, 3.5), layout="constrained")
             curves = feed.number(np.arange(len(shares))), np.array(highest), np.array(shares)
             draw_surprise(figure.subplots(), *curves, watch.threshold)

@@ -225,7 +225,7 @@ class VideoStream:
         self.numbers = chosen.start + before  # a lost frame has the number of the one before it
         self._present, self.length = line.slots[before] == grid, len(grid)
         self._lost = not self._present.all()
-        self._line = Timeline(grid, line.times[grid], line.step * chosen.step, line.in_seconds)
+        self.line = Timeline(grid, line.times[grid], line.step * chosen.step, line.in_seconds)
         started = recording.decode(self.numbers[self._present])
         self._first_name, first = next(started, ("", np.empty(0)))
         if not first.size:
@@ -243,8 +243,8 @@ class VideoStream:
         }
         if all(part.clip.whole for part in recording.parts):
             self.attrs["source_frames"] = recording.count
-        if self._line.rate:
-            self.attrs["fps"] = self._line.rate
+        if self.line.rate:
+            self.attrs["fps"] = self.line.rate
         clip = recording.parts[0].clip
         if side := length_text(min(clip.pixel), clip.unit):
             self.attrs["pixel_size"] = side
@@ -259,7 +259,7 @@ class VideoStream:
 
     def labelled(self, values: np.ndarray) -> xr.DataArray:
         """The stream's frames, with their coordinates and attributes."""
-        line, count = self._line, len(values)
+        line, count = self.line, len(values)
         sides = zip(self._shape, self.attrs["source_shape"], strict=True)
         coords = Timeline(
             line.slots[:count], line.times[:count], line.step, line.in_seconds

@@ -62,6 +62,8 @@ def monitor_stream(
         )
         one.variables["time"].values = index if feed.times is None else feed.times[index]
         one.variables["frame"].values = feed.number(index)
+        if feed.fps:
+            one.variables["seconds"].values = feed.seconds(index)
         return one
 
     return starmap(result, enumerate(watch.surprises(feed.frames)))
@@ -80,6 +82,7 @@ def _dataset(
         coords={
             "time": (time, index if feed.times is None else feed.times[index]),
             "frame": (time, feed.number(index)),
+            **({"seconds": (time, feed.seconds(index))} if feed.fps else {}),
             "labels": (image, fit.labels.values),
             **place_coords(places),
         },

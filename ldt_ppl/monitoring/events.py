@@ -19,15 +19,15 @@ GAP = 5  # frames for which an event may go unseen
 NEAR = 3  # pixels between the boxes of one event's parts, and one for each frame between
 COLUMNS = {
     **dict.fromkeys(["first_frame", "last_frame", "top", "left", "bottom", "right"], int),
-    **{"size": int, "layer": int, "surprise": float},
+    **{"size": int, "layer": int, "surprise": float, "first_seconds": float, "last_seconds": float},
 }
 
 
 @dataclass(eq=False)
 class _Event:
     began: int  # the index of its first frame
-    first: int  # frame numbers in the source
-    last: int
+    first: tuple[int, float]  # a frame's number and time in the source
+    last: tuple[int, float]
     box: np.ndarray  # (top, left, bottom, right) around all of it
     recent: list[tuple[int, np.ndarray]]  # the index and the box of each of its latest parts
     layers: Counter
@@ -59,11 +59,15 @@ class Events:
     def __init__(self, labels: np.ndarray, box: np.ndarray, min_frames: int = MIN_FRAMES) -> None:
         self._labels, self._origin = labels, box[:, 0]
         self._scale = (box[:, 1] - box[:, 0]) / labels.shape
-        self._min_frames, self._index = min_frames, 0
+        self._min_frames, self._index, self._timed = min_frames, 0, False
         self._open: list[_Event] = []
         self._rows: list[tuple] = []
 
-    def add(self, number: int, foreground: np.ndarray, surprise: np.ndarray) -> None:
+    def add(
+        self, number: int, seconds: float, foreground: np.ndarray, surprise: np.ndarray
+    ) -> None:
+        """`seconds` is NaN if the frame's time is unknown."""
+        now, self._timed = (number, seconds), not np.isnan(seconds)
         index, parts = self._index, ndimage.label(foreground, np.ones((3, 3)))[0]
         for part, window in enumerate(ndimage.find_objects(parts), 1):
             mine = parts[window] == part
@@ -71,7 +75,7 @@ class Events:
             found, counts = np.unique(self._labels[window][mine], return_counts=True)
             layers = Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
             peak = float(surprise[window][mine].max())
-            event = _Event(index, number, number, box, [(index, box)], layers, peak, 0, mine.sum())
+            event = _Event(index, now, now, box, [(index, box)], layers, peak, 0, mine.sum())
             for other in [other for other in self._open if other.touches(index, box)]:
                 event.absorb(other)
                 self._open.remove(other)
@@ -91,13 +95,13 @@ class Events:
             return []
         start, end = np.sort(self._origin + event.box.reshape(2, 2) * self._scale, 0).round(4)
         size, layer = round(event.size * abs(self._scale.prod())), event.layers.most_common(1)[0][0]
-        return [
-            (event.first, event.last, *np.floor(start), *np.ceil(end), size, layer, event.surprise)
-        ]
+        frames, seconds = zip(event.first, event.last, strict=True)
+        return [(*frames, *np.floor(start), *np.ceil(end), size, layer, event.surprise, *seconds)]
 
     def table(self) -> pd.DataFrame:
         rows = self._rows + [row for event in self._open for row in self._row(event)]
         table = pd.DataFrame(sorted(rows), columns=list(COLUMNS)).astype(COLUMNS)
+        table = table if self._timed else table.drop(columns=["first_seconds", "last_seconds"])
         return table.rename_axis("event")
 
 
@@ -123,7 +127,8 @@ def find_events(
         A row for each event: `first_frame` and `last_frame`, in the source's numbering; the box
         that holds it, as `[top:bottom, left:right]` of the source's frames; `size`, its largest
         area in one frame, in the source's pixels; the `layer` that it covered most; and its highest
-        `surprise`, in nats.
+        `surprise`, in nats. If the frame rate is known, `first_seconds` and `last_seconds` are
+        those two frames' times in the source.
 
     Raises
     ------
@@ -141,7 +146,8 @@ def find_events(
             labels = _image(frame, "labels", -1)
             one = frame["foreground"].drop_vars("time", errors="ignore").expand_dims("time")
             events = Events(labels, source_box(one.assign_attrs(frame.attrs)), min_frames)
-        events.add(int(frame.get("frame", index)), foreground, _image(frame, "surprise", np.nan))
+        when = int(frame.get("frame", index)), float(frame.get("seconds", np.nan))
+        events.add(*when, foreground, _image(frame, "surprise", np.nan))
     return (events or Events(np.zeros((1, 1)), np.zeros((2, 2)))).table()
 
 

@@ -52,7 +52,7 @@ def monitor_model(fit: FitRecord, new_frames: Any) -> pm.Model:
         raise InputError("new_frames is empty. Pass at least one frame.")
     coupling = np.full((3, len(frames), *fit.labels.shape), IN_TIME)
     for t, (values, _) in enumerate(frames):
-        coupling[1, t, :-1], coupling[0, t, :, :-1] = couplings(values - look.mean, watcher.edges)
+        coupling[1, t], coupling[0, t] = couplings(values - look.mean, watcher.edges)
     video = np.array([np.moveaxis(np.where(seen, x, np.nan), 0, -1) for x, seen in frames])
     none, prior = np.zeros((2, video.shape[3], len(NEAR))), float(np.median(watcher.prior_odds))
     coords = dict(zip(("time", "row", "col", "channel"), map(range, video.shape), strict=True))

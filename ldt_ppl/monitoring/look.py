@@ -8,7 +8,6 @@ Frames here have as channels the brightness, and then differences of colour.
 """
 
 from math import gamma, pi
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -20,6 +19,7 @@ from ldt_ppl.runtime.compiling import kernel
 
 DOF = 5
 PEAK = gamma((DOF + 1) / 2) / gamma(DOF / 2) / (DOF * pi) ** 0.5  # of the standard t
+TINY = np.float32(1e-30)  # the least density
 LIVELY = 6.0  # levels: at this sd, a pixel is half its own and half its surroundings'
 WANDERING = 0.13  # or at this share of the picture's sd around it, if that is more
 MOST_LIVELY = 0.98
@@ -37,39 +37,65 @@ BROAD = 130.0  # levels: the scale of the brightness of anything
 SHRINK = 0.7  # a palette's scale², as a share of its variance; 0.6 would be a true t's
 
 
-class Components(NamedTuple):
-    """Weighted products of t densities. Each of their rows serves `height` rows of the frame."""
+class Components:
+    """Weighted products of t densities. Each of their rows serves `height` rows of the frame.
 
-    weight: np.ndarray  # (component, row, col)
-    mean: np.ndarray  # (component, channel, row, col)
-    variance: np.ndarray  # likewise: the squares of the scales
-    height: int
+    `weight` is (component, row, col). `mean`, and the squared scales `variance`, are (component,
+    channel, row, col).
+    """
+
+    def __init__(
+        self, weight: np.ndarray, mean: np.ndarray, variance: np.ndarray, height: int
+    ) -> None:
+        self.arrays, self.height = (weight, mean, variance), height
+        peak = PEAK ** mean.shape[1] * weight / np.sqrt(variance.prod(axis=1))
+        # The length of a tuple is known when a kernel is compiled, so that loop is unrolled.
+        self.for_kernels = peak, mean, 1 / (DOF * variance), height, (0,) * mean.shape[1]
+
+    def density(self, frame: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """(row, col), of a finite (channel, row, col) frame; never 0, and added to `out`."""
+        out = np.full(frame.shape[1:], TINY) if out is None else out
+        return _density(frame, self.for_kernels, out)
 
 
-def density(frame: np.ndarray, of: Components, out: np.ndarray | None = None) -> np.ndarray:
-    """(row, col), for a finite (channel, row, col) frame. It is never 0, and is added to `out`."""
-    out = np.full(frame.shape[1:], 1e-30, np.float32) if out is None else out
-    return _density(frame, of, (0,) * len(frame), out)
+@kernel(inline="always")
+def _one(frame: np.ndarray, of: tuple, m: int, row: int, own: int, i: int) -> float:
+    """The weighted density of one pixel under component `m`, which has its row at `own`."""
+    peak, mean, precision, _, channels = of
+    tails = np.float32(1)
+    for d in range(len(channels)):
+        change = frame[d, row, i] - mean[m, d, own, i]
+        tails *= np.float32(1) + change * change * precision[m, d, own, i]
+    q = np.float32(1) / tails  # its power is (DOF + 1) / 2
+    return peak[m, own, i] * q * q * q
 
 
 @kernel(fastmath=True, error_model="numpy")
-def _density(frame: np.ndarray, of: Components, channels: tuple, out: np.ndarray) -> np.ndarray:
-    """The length of a tuple is known when this is compiled, so that loop is unrolled."""
-    peak, dof = np.float32(PEAK ** len(channels)), np.float32(DOF)
-    for row, m in np.ndindex(len(out), len(of.weight)):
-        own = row // of.height
+def _density(frame: np.ndarray, of: tuple, out: np.ndarray) -> np.ndarray:
+    for row, m in np.ndindex(len(out), len(of[0])):
+        own = row // of[3]
         for i in range(out.shape[1]):
-            product = tails = np.float32(1)
-            for d in range(len(channels)):
-                change, variance = (
-                    frame[d, row, i] - of.mean[m, d, own, i],
-                    of.variance[m, d, own, i],
-                )
-                product *= variance
-                tails *= variance + change * change / dof
-            q = product / tails  # its power is (DOF + 1) / 2
-            out[row, i] += peak * of.weight[m, own, i] * q * q * q / np.sqrt(product)
+            out[row, i] += _one(frame, of, m, row, own, i)
     return out
+
+
+@kernel(fastmath=True, error_model="numpy")
+def _expect(frame: np.ndarray, weight: np.ndarray, of: tuple, sums: np.ndarray) -> None:
+    """Add some pixels' shares of 1, x and x² to the (component, moment, row, col) tiles' `sums`."""
+    shares, tile = np.empty(len(sums)), of[3]
+    for row in range(0, len(weight), SPARSE):
+        for i in range(0, weight.shape[1], SPARSE):
+            if weight[row, i] > 0:
+                r, c, total = row // tile, i // tile, 0.0
+                for m in range(len(sums)):
+                    shares[m] = TINY + _one(frame, of, m, row, r, i)
+                    total += shares[m]
+                for m in range(len(sums)):
+                    share = shares[m] * weight[row, i] / total
+                    sums[m, 0, r, c] += share
+                    for d in range(len(frame)):
+                        sums[m, 1 + d, r, c] += share * frame[d, row, i]
+                        sums[m, 1 + len(frame) + d, r, c] += share * frame[d, row, i] ** 2
 
 
 class Palette:
@@ -82,40 +108,27 @@ class Palette:
     count: float  # the values that it remembers
 
     def __init__(self, means: np.ndarray, variance: np.ndarray, shape: tuple, tile: int) -> None:
-        self._tile, self._cols = tile, shape[1]
+        self._tile, self._tiles = tile, np.arange(shape[1]) // tile
         self._prior = 1e-3 * np.c_[np.ones(len(means)), means, means**2 + variance][..., None, None]
         self._blur = np.square([BLUR[0]] + [BLUR[1]] * (len(variance) - 1))[:, None, None]
         self._sums = np.zeros((*self._prior.shape[:2], *(-(-n // tile) for n in shape)))
-        self.learn(np.zeros((len(variance), *shape), np.float32), np.zeros(shape), 0.0)
+        self._pools = [ndimage.gaussian_filter1d(np.eye(n), REGION) for n in self._sums.shape[2:]]
+        self._maximize()
 
     def learn(self, frame: np.ndarray, weight: np.ndarray, forgetting: float) -> None:
         """Take in a frame's values, each with its weight."""
-        x, sums = frame[:, ::SPARSE, ::SPARSE].copy(), self._sums
-        sums *= 1 - forgetting
-        if (weight := weight[::SPARSE, ::SPARSE]).any():
-            parts = [array[..., ::SPARSE].copy() for array in self.components[:3]]
-            each = [
-                Components(w[None], m[None], v[None], self._tile // SPARSE)
-                for w, m, v in zip(*parts, strict=True)
-            ]
-            shares = np.array([density(x, one) for one in each])
-            shares *= weight / shares.sum(axis=0)
-            new = shares[:, None] * np.concatenate([np.ones_like(x[:1]), x, x**2])
-            for axis in (2, 3):
-                new = np.add.reduceat(
-                    new, np.arange(0, new.shape[axis], self._tile // SPARSE), axis
-                )
-            sums += new
-        pooled = ndimage.gaussian_filter(sums, REGION, axes=(2, 3)) + self._prior
-        count, (mean, square) = pooled[:, 0], np.split(pooled[:, 1:] / pooled[:, :1], 2, axis=1)
+        self._sums *= 1 - forgetting
+        _expect(frame, weight, self.components.for_kernels, self._sums)
+        self._maximize()
+
+    def _maximize(self) -> None:
+        pooled = self._pools[0].T @ self._sums @ self._pools[1] + self._prior
+        count, moments, channels = pooled[:, 0], pooled[:, 1:] / pooled[:, :1], len(self._blur)
+        mean, square = moments[:, :channels], moments[:, channels:]
         arrays = count / count.sum(axis=0), mean, SHRINK * (square - mean**2) + self._blur
-        wide = [
-            x.astype(np.float32).repeat(self._tile, -1)[..., : self._cols].copy() for x in arrays
-        ]
-        self.components, self.count = (
-            Components._make([*wide, self._tile]),
-            SPARSE**2 * sums[:, 0].sum(),
-        )
+        weight, mean, variance = (x.astype(np.float32).take(self._tiles, -1) for x in arrays)
+        self.components = Components(weight, mean, variance, self._tile)
+        self.count = SPARSE**2 * self._sums[:, 0].sum()
 
 
 class Look:
@@ -152,8 +165,10 @@ class Look:
         scales = np.array([spread + floor**2, (1.2 * spread**0.5 + 5) ** 2])
         scales[:, 0], centre[0] = BROAD**2, 128
         arrays = np.full(2, 0.5), np.array([centre, centre]), scales
-        wide = [x.astype(np.float32)[..., None, None].repeat(shape[1], -1) for x in arrays]
-        self._anything = Components._make([*wide, SPARSE * max(shape)])
+        weight, mean, variance = (
+            x.astype("f")[..., None, None].repeat(shape[1], -1) for x in arrays
+        )
+        self._anything = self._passing = Components(weight, mean, variance, SPARSE * max(shape))
 
     def refresh(self) -> None:
         """Derive the pixels' own components from their means and variances."""
@@ -174,15 +189,16 @@ class Look:
         parts = [
             (w * still, gain * self.mean, own + (sd * self.mean) ** 2) for w, gain, sd in kinds
         ]
-        self._own = Components._make([*map(np.array, zip(*parts, strict=True)), 1])
-        self.mean = self._own.mean[0]  # so what is learned counts at once
+        weight, mean, variance = map(np.array, zip(*parts, strict=True))
+        self._own = Components(weight, mean, variance, 1)
+        self.mean = mean[0]  # so what is learned counts at once
 
-    def _passing(self) -> Components:
+    def _passing_now(self) -> Components:
         learned = self._passed.count / (self._passed.count + PRIOR_VALUES) / 2
         if learned < 0.02:
             return self._anything
         weight, mean, variance = map(
-            np.concatenate, zip(self._anything[:3], self._passed.components[:3], strict=True)
+            np.concatenate, zip(self._anything.arrays, self._passed.components.arrays, strict=True)
         )
         weight[:2] *= 1 - learned
         weight[2:] *= learned
@@ -192,10 +208,10 @@ class Look:
         """Both mixtures, as the `looks` of `MovingVideo`."""
         rows, parts = (
             np.arange(len(self.lively)),
-            (self._own, self._around.components, self._passing()),
+            (self._own, self._around.components, self._passing),
         )
         own, around, passing = (
-            [x[..., rows // part.height, :] for x in part[:3]] for part in parts
+            [x[..., rows // part.height, :] for x in part.arrays] for part in parts
         )
         around[0] *= self.lively
         staying = [np.concatenate(pair) for pair in zip(own, around, strict=True)]
@@ -210,16 +226,16 @@ class Look:
 
     def ratio(self, frame: np.ndarray) -> np.ndarray:
         """(row, col): of the density of each value if it passes, to that if it stays."""
-        staying = density(frame, self._around.components)
+        staying = self._around.components.density(frame)
         staying *= self.lively
-        passing = density(frame, self._passing())
-        return np.divide(passing, density(frame, self._own, staying), out=passing)
+        passing = self._passing.density(frame)
+        return np.divide(passing, self._own.density(frame, staying), out=passing)
 
     def learn(self, frame: np.ndarray, staying: np.ndarray, adopted: np.ndarray, n: int) -> None:
         """A step of online EM that stands for `n` frames. What is `adopted` becomes the mean."""
         rate, change = np.float32(n * RATE) * staying, frame - self.mean
         squares = np.square(change)
-        weight = (DOF + len(frame)) / (DOF + (squares / self._own.variance[0]).sum(axis=0))
+        weight = (DOF + len(frame)) / (DOF + (squares / self._own.arrays[2][0]).sum(axis=0))
         self._variance += rate * (weight * squares - self._variance)
         self.mean += np.maximum(rate, adopted) * change
         self._around.learn(frame, self.lively * staying, n * RATE)
@@ -230,3 +246,4 @@ class Look:
         weight = solid * (n - n * self.lively / MOST_LIVELY)
         if weight.sum() + self._passed.count > PRIOR_VALUES / 20:
             self._passed.learn(frame, weight, n * FORGETTING)
+            self._passing = self._passing_now()

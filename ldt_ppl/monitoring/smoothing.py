@@ -17,21 +17,25 @@ STEPS = 10
 
 
 @kernel(fastmath=True, error_model="numpy")
-def couplings(change: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Down and right, from a frame's (channel, row, col) change and the scene's usual edges."""
+def couplings(change: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """(2, row, col): to the pixels below and to the right, and 0 where there is none.
+
+    They come from a frame's (channel, row, col) change and the scene's usual edges.
+    """
     channels, rows, cols = change.shape
-    down, right = np.zeros((rows - 1, cols), np.float32), np.zeros((rows, cols - 1), np.float32)
+    out, flat = np.zeros((2, rows * cols), np.float32), change.reshape(channels, -1)
     least, rest = np.float32(COUPLING * AT_EDGES), np.float32(COUPLING * (1 - AT_EDGES))
-    for out, r, c in ((down, 1, 0), (right, 0, 1)):
-        for row in range(len(out)):
-            jump, usual = out[row], edges[row + r, c:]
-            for d in range(channels):
-                here, there = change[d, row], change[d, row + r, c:]
-                for i in range(len(jump)):
-                    jump[i] += (there[i] - here[i]) * (there[i] - here[i])
-            for i in range(len(jump)):
-                jump[i] = least + rest * usual[i] * usual[i] / (usual[i] * usual[i] + jump[i])
-    return down, right
+    for axis, step in enumerate((cols, 1)):
+        jump, usual = out[axis], edges.reshape(-1)[step:]
+        for d in range(channels):
+            here, there = flat[d], flat[d, step:]
+            for i in range(len(usual)):
+                jump[i] += (there[i] - here[i]) * (there[i] - here[i])
+        for i in range(len(usual)):
+            jump[i] = least + rest * usual[i] * usual[i] / (usual[i] * usual[i] + jump[i])
+    for row in range(rows):
+        out[1, row * cols + cols - 1] = 0
+    return out.reshape(2, rows, cols)
 
 
 def pull(odds: np.ndarray) -> np.ndarray:
@@ -40,34 +44,29 @@ def pull(odds: np.ndarray) -> np.ndarray:
 
 
 @kernel(fastmath=True)
-def total_variation(
-    f: np.ndarray, down: np.ndarray, right: np.ndarray, steps: int = STEPS
-) -> np.ndarray:
-    """Denoise `f` under a weighted total variation, by primal-dual steps.
+def total_variation(evidence: np.ndarray, weights: np.ndarray, steps: int = STEPS) -> np.ndarray:
+    """Denoise (row, col) `evidence` under a total variation with `weights` as from `couplings`.
 
-    The steps shrink as the problem's strong convexity allows. `down` is (row - 1, col) and `right`
-    is (row, col - 1).
+    The primal-dual steps shrink as the problem's strong convexity allows. The rows are laid end to
+    end, since one long loop is quicker than many short ones.
     """
-    rows, cols = f.shape
-    u, ahead = f.copy(), f.copy()
-    p = np.zeros((rows + 1, cols), np.float32)  # the flow across each edge; 0 out of the frame
-    q = np.zeros((rows, cols + 1), np.float32)
-    size = 1.0
+    f, cols, n = evidence.reshape(-1), evidence.shape[1], evidence.size
+    u, ahead = f.copy(), np.zeros(n + cols, np.float32)
+    for i in range(n):
+        ahead[i] = f[i]
+    # The flows across each pixel's four sides; 0 out of the frame.
+    top, left = np.zeros(n + cols, np.float32), np.zeros(n + 1, np.float32)
+    bottom, right, size = top[cols:], left[1:], 1.0
     for _ in range(steps):
         tau, sigma = np.float32(size), np.float32(1 / (8 * size))
         theta, keep = np.float32(1 / np.sqrt(1 + size)), np.float32(1 / (1 + size))
-        for i in range(rows - 1):
-            for j in range(cols):
-                flow = p[i + 1, j] + sigma * (ahead[i + 1, j] - ahead[i, j])
-                p[i + 1, j] = min(max(flow, -down[i, j]), down[i, j])
-        for i in range(rows):
-            for j in range(cols - 1):
-                flow = q[i, j + 1] + sigma * (ahead[i, j + 1] - ahead[i, j])
-                q[i, j + 1] = min(max(flow, -right[i, j]), right[i, j])
-            for j in range(cols):
-                inflow = p[i + 1, j] - p[i, j] + q[i, j + 1] - q[i, j]
-                new = keep * (u[i, j] + tau * (f[i, j] + inflow))
-                ahead[i, j] = new + theta * (new - u[i, j])
-                u[i, j] = new
+        for axis, flow in enumerate((bottom, right)):
+            beyond, most = ahead[1 if axis else cols :], weights[axis].reshape(-1)
+            for i in range(n):
+                flow[i] = min(max(flow[i] + sigma * (beyond[i] - ahead[i]), -most[i]), most[i])
+        for i in range(n):
+            new = keep * (u[i] + tau * (f[i] + bottom[i] - top[i] + right[i] - left[i]))
+            ahead[i] = new + theta * (new - u[i])
+            u[i] = new
         size /= np.sqrt(1 + size)
-    return u
+    return u.reshape(evidence.shape)

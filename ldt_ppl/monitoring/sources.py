@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ldt_ppl.errors import InputError
 from ldt_ppl.files.pixels import shrink, size_text, window
 from ldt_ppl.files.stream import stream_video
 from ldt_ppl.record import FitRecord
-from ldt_ppl.video.coordinates import frame_numbers, frame_rate, source_box
+from ldt_ppl.video.coordinates import Timeline, frame_numbers, frame_rate, source_box, timeline
 from ldt_ppl.video.footage import described, video_array
 
 
@@ -25,10 +25,18 @@ class Feed:
     length: int | None = None  # for a video file, about
     numbers: np.ndarray | None = None  # the source's frame numbers
     times: np.ndarray | None = None  # the caller's own time coordinate
+    line: Timeline | None = None  # with the time of each frame
 
     def number(self, index: Any) -> Any:
         """In the source, of the frame that comes at `index`, or of each in an array."""
         return index if self.numbers is None else self.numbers[index]
+
+    def seconds(self, index: Any) -> Any:
+        """Likewise its time in the source, or NaN if the rate is unknown."""
+        if self.line and self.line.rate:
+            return self.line.times[index]
+        ticks = self.line.times[index] / self.line.step if self.line else index
+        return ticks / (self.fps or np.nan)
 
 
 def feed_of(fit: FitRecord, frames: Any) -> Feed:
@@ -45,7 +53,9 @@ def feed_of(fit: FitRecord, frames: Any) -> Feed:
         own = frames["time"].values if "time" in frames.coords else np.empty(0)
         times = own if own.shape == (len(video),) else None
         fps = frame_rate(video) or frame_rate(fit.video)
-        feed = Feed(video.values, *place, fps, len(video), frame_numbers(video), times)
+        line = timeline(video)
+        line = replace(line, times=line.times[line.slots])
+        feed = Feed(video.values, *place, fps, len(video), frame_numbers(video), times, line)
         return at_the_fits_rate(fit, feed)
     if isinstance(frames, np.ndarray | xr.Dataset) or not isinstance(frames, Iterable):
         frames = video_array(frames, "new_frames")
@@ -91,7 +101,7 @@ def read_feed(fit: FitRecord, path: Any, **options: Any) -> Feed:
     rate, step = frame_rate(fit.video), abs(fit.video.attrs.get("frame_step", 1))
     fps = stream.attrs.get("fps") or (rate and rate * step / stream.attrs["frame_step"])
     box = box if cropped else np.c_[[0, 0], source]
-    return Feed(frames, source, box, fps, stream.length, stream.numbers)
+    return Feed(frames, source, box, fps, stream.length, stream.numbers, line=stream.line)
 
 
 def _shrinks_to(source: tuple[int, ...], shape: tuple[int, ...]) -> bool:

@@ -1,5 +1,6 @@
 """Follow the camera: where it points, and in what light it shows the usual picture."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from ldt_ppl.camera.shake import whole_shift
 from ldt_ppl.camera.statistics import quantile
 from ldt_ppl.monitoring.images import moved, slopes
 from ldt_ppl.runtime.compiling import kernel
+from ldt_ppl.runtime.memo import Memo
 
 SIDE = 28  # about this many pixels squared are regressed
 CLEARLY = 0.7  # a shift must cut the mismatch to this share
@@ -41,29 +43,17 @@ class View:
         # then a fractional shift.
         self._terms = np.zeros((7, channels, 1), np.float32)
         self._terms[0] = 1
-
-    @property
-    def gain(self) -> float:
-        return float(self._terms[0].mean())
+        self.gain, self._memo = 1.0, Memo()
 
     def steadied(self, frame: np.ndarray, picture: Picture, hidden: np.ndarray) -> np.ndarray:
         """The frame as it would be in the picture's own place and light.
 
         `hidden` pixels have no say. The state is estimated again if it fits worse, or is old.
         """
-        grid = (
-            ...,
-            *(
-                slice(
-                    int(min(frame.shape[1:]) > 2), None, max(round(frame[0].size ** 0.5 / SIDE), 1)
-                ),
-            )
-            * 2,
-        )
-        few = Picture(*(x[grid].copy() for x in picture))
-        few.noise[hidden[grid] & (hidden[grid].mean() < 0.8)] = np.inf
-        places = [np.arange(1 - n, n, 2, dtype=np.float32) / n for n in frame.shape[1:]]
-        some = [x[grid[1]].copy() for x in places]
+        grid, places, some = _grid(*frame.shape[1:])
+        few = self._memo("few", [picture], lambda: Picture(*(x[grid].copy() for x in picture)))
+        if np.count_nonzero(hidden[grid]) < 0.8 * few.noise.size:
+            few = few._replace(noise=np.where(hidden[grid], np.inf, few.noise))
 
         def sample(shift: tuple[int, int]) -> np.ndarray:
             return moved(frame, -shift[0], -shift[1], np.nan)[grid].copy()
@@ -88,7 +78,7 @@ class View:
                     other, better, sure = self._regress(sample(shift), few, some)
                     if better > share + 0.05 or (sure and better >= share) or shift == (0, 0):
                         self.shift, terms = shift, other
-            self._terms, self._age = terms, 0
+            self._terms, self.gain, self._age = terms, float(terms[0].mean()), 0
             self._misfit = min(misfit(), self._misfit + WORSE)
         frame = moved(frame, -self.shift[0], -self.shift[1], np.nan)
         steady = _steadied(self._terms, frame, *picture[:2], *places)
@@ -147,7 +137,15 @@ class View:
         return self._terms, last, False
 
 
-@kernel(error_model="numpy")
+@lru_cache(8)
+def _grid(rows: int, cols: int) -> tuple[tuple, list[np.ndarray], list[np.ndarray]]:
+    """The index of the pixels to regress, the places of all rows and columns, and of theirs."""
+    every = slice(int(min(rows, cols) > 2), None, max(round((rows * cols) ** 0.5 / SIDE), 1))
+    places = [np.arange(1 - n, n, 2, dtype=np.float32) / n for n in (rows, cols)]
+    return (..., every, every), places, [x[every].copy() for x in places]
+
+
+@kernel(fastmath={"arcp", "contract"}, error_model="numpy")
 def _steadied(
     terms: np.ndarray,
     frame: np.ndarray,

@@ -143,7 +143,7 @@ class Watcher:
             values - look.mean,
         )
         np.copyto(evidence, -0.5, where=~seen)
-        odds = total_variation(evidence + self._pull, *couplings(change, self.edges))
+        odds = total_variation(evidence + self._pull, couplings(change, self.edges))
         odds, hollow = outlines.judged(
             odds, values, change, self.edges, look.lively, flat > 1, self._passing
         )

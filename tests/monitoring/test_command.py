@@ -36,6 +36,7 @@ def test_it_writes_what_the_library_finds(monitor, tmp_path, capsys):
     table = pd.read_csv(tmp_path / "out/events.csv", index_col="event")
     wanted = ldt.find_events(ldt.load("fit.nc").monitor_stream("walker.npy"))
     pd.testing.assert_frame_equal(table, wanted, atol=0.06)
+    assert "first_seconds" not in table
     assert table.values[0, :6].tolist() == [2, 13, 16, 12, 36, 98]
     overlay = ldt.read_video(tmp_path / "out/overlay.mp4", color=True, max_side=64).values
     redness = overlay[..., 0] - overlay[..., 1]
@@ -46,10 +47,19 @@ def test_it_writes_what_the_library_finds(monitor, tmp_path, capsys):
 
 
 def test_its_options_take_effect(monitor, tmp_path):
-    assert monitor("fit.nc", "walker.npy", "--frames", "5:10", "--stabilize") == 0
-    assert pd.read_csv(tmp_path / "out/events.csv").values[:, 1:3].tolist() == [[5, 9]]
+    assert monitor("fit.nc", "walker.npy", "--frames", "5:10", "--stabilize", "--fps", "8") == 0
+    table = pd.read_csv(tmp_path / "out/events.csv").filter(regex="first|last")
+    assert table.values.tolist() == [[5, 9, 0.625, 1.125]]
     assert monitor("fit.nc", "walker.npy", "--false-alarm-rate", "1e-30", "--force") == 0
     assert pd.read_csv(tmp_path / "out/events.csv").empty
+
+
+def test_events_are_timed_by_the_source_and_not_by_the_frames_kept(inputs):
+    fit, path = ldt.load(inputs / "fit.nc"), inputs / "walker.npy"
+    video = ldt.read_video(path, frames=slice(1, None, 2), max_side=64, color=True, fps=8)
+    for watch in (fit.monitor(video), fit.monitor_stream(video)):
+        table = ldt.find_events(watch).filter(regex="first|last")
+        assert table.values.tolist() == [[3, 13, 3 / 8, 13 / 8]]
 
 
 def test_ctrl_c_keeps_what_is_done(monitor, tmp_path, monkeypatch):

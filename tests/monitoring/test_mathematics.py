@@ -28,7 +28,8 @@ def test_a_threshold_on_the_smoothed_evidence_is_the_best_potts_labelling(seed, 
         cuts = [(w * np.abs(np.diff(x, axis=a))).sum((1, 2)) for a, w in ((1, down), (2, right))]
         return sum(cuts) - (x * (evidence - cost)).sum((1, 2))
 
-    found = total_variation(evidence, down, right, 3000) > cost
+    weights = np.array([np.pad(down, [(0, 1), (0, 0)]), np.pad(right, [(0, 0), (0, 1)])])
+    found = total_variation(evidence, weights, 3000) > cost
     assert energy(found[None] * 1)[0] == pytest.approx(energy(LABELLINGS).min(), abs=0.02)
 
 
