@@ -23,9 +23,7 @@ from ldt_ppl.statespace.dynamics import Paths
 type Draw = tuple[Point, dict[str, float]]
 
 BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
-GAPS_EVERY = (
-    5  # E-steps; a few gaps in a large video are drawn in the first two, and then so seldom
-)
+GAPS_EVERY = 5  # E-steps between draws of the few gaps of a large video
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 
@@ -68,9 +66,11 @@ class Gibbs(Scheme):
         self.updates, self._turns = potts.LABEL_UPDATES[label_update], itertools.count()
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
 
-    def _sweep(self, state: State, count: int, rng: Rng, gaps_stay: bool = False) -> Iterator[Draw]:
+    def _sweep(
+        self, state: State, count: int, rng: Rng, memo: Memo, gaps_stay: bool
+    ) -> Iterator[Draw]:
         model, series, field = self.model, self.problem.series, self.problem.field
-        point, memo, stats = model.point(self.problem, state), Memo(), dict[str, float]()
+        point, stats = model.point(self.problem, state), dict[str, float]()
         free = [name for name, x in point.items() if x.size and not (gaps_stay and name == "gaps")]
 
         def relabel(table: np.ndarray) -> np.ndarray:
@@ -92,10 +92,10 @@ class Gibbs(Scheme):
 
     def expect(self, state: State, rng: Rng) -> Step:
         numbers, last, turn = [], {}, next(self._turns)
-        gaps_stay = self.problem.series.few_gaps and turn > 1 and turn % GAPS_EVERY > 0
+        gaps_stay = self.problem.series.few_gaps and turn % GAPS_EVERY > 0
 
         def points() -> Iterator[Point]:
-            for point, stats in self._sweep(state, self.sweeps, rng, gaps_stay):
+            for point, stats in self._sweep(state, self.sweeps, rng, self.problem.memo, gaps_stay):
                 numbers.append([stats["log_joint"], stats[self.objective]])
                 last.update(point)
                 yield point
@@ -104,10 +104,17 @@ class Gibbs(Scheme):
         objectives = dict(zip(("log_joint", self.objective), np.transpose(numbers), strict=True))
         return Step(self.model.state_at(last, state), statistics, objectives)
 
+    def finish(self, state: State) -> State:
+        """Do once what every chain would do first."""
+        problem = self.problem
+        point = self.model.point(problem, state)
+        self.model.label_table(problem.series, state.theta, point, problem.memo)
+        return state
+
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
-        series = self.problem.series
-        gaps_stay = series.few_gaps or not len(series.holes[0])
-        return itertools.islice(self._sweep(state, BURN_IN + count, rng, gaps_stay), BURN_IN, None)
+        memo, gaps_stay = self.problem.memo.copy(), self.problem.series.few_gaps
+        sweeps = self._sweep(state, BURN_IN + count, rng, memo, gaps_stay)
+        return itertools.islice(sweeps, BURN_IN, None)
 
 
 class Variational(Scheme):

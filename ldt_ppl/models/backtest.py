@@ -38,6 +38,14 @@ class Trial(NamedTuple):
         return model.predictor(fitted, self.past)
 
 
+def _sample(labels: np.ndarray, k: int) -> np.ndarray:
+    """(N,) bool: up to `PIXELS` of each of the first k layers."""
+    chosen = np.zeros(len(labels), bool)
+    for own in (np.flatnonzero(labels == j) for j in range(k)):
+        chosen[own[:: (len(own) - 1) // PIXELS + 1 or 1]] = True
+    return chosen
+
+
 def _trial(series: Series, labels: np.ndarray, k: int) -> Trial | None:
     """None if the clip is too short, or too empty, to hold any frames out."""
     frames = np.flatnonzero(series.present)
@@ -45,8 +53,7 @@ def _trial(series: Series, labels: np.ndarray, k: int) -> Trial | None:
         return None
     cut = frames[-held]
     known = series.per_pixel(series.seen[:, :cut].any(axis=1) * 1.0) == series.channels
-    layers = [np.flatnonzero(known & (labels == j)) for j in range(k)]
-    pixels = np.concatenate([own[:: len(own) // PIXELS + 1] for own in layers])
+    pixels = _sample(np.where(known, labels, -1), k)
     past, following = series.split(pixels, cut, min(cut + held, frames[-1] + 1))
     if not (following.count.any() and past.energy.any()):
         return None
@@ -59,16 +66,17 @@ def choose_state_dim(model: Model, problem: Problem, labels: np.ndarray, k: int)
 
     It must have room for each layer's wandering rhythms.
     """
-    some = labels if k <= LAYERS else np.where(labels < LAYERS, labels, -1)
-    best = _predicting_best(model, problem, some, min(k, LAYERS))
+    best = _predicting_best(model, problem, labels, k)
     rhythms = layer_rhythms(problem, labels, k)
     room = 2 * max(sum(not rhythm.steady for rhythm in own) for own in rhythms)
     return max(best, min(room, problem.series.n_frames // 2))
 
 
 def _predicting_best(model: Model, problem: Problem, labels: np.ndarray, k: int) -> int:
-    judge, series = model.for_states(problem, labels, k)
-    if (trial := _trial(series, labels.ravel(), k)) is None:
+    seen = problem.series.per_pixel(problem.series.count) > 0
+    pixels = _sample(np.where(seen, labels.ravel(), -1), min(k, LAYERS))
+    judge, series = model.for_states(problem, labels, k, pixels)
+    if (trial := _trial(series, labels.ravel()[pixels], min(k, LAYERS))) is None:
         return model.state_dims[0]
     sizes = [n for n in model.state_dims if n <= trial.past.present.sum() // 2]
     scores = np.array(

@@ -55,9 +55,11 @@ class Model(ABC):
     def pixel_mean(self, footage: Footage) -> np.ndarray:
         return footage.pixel_mean
 
-    def for_states(self, problem: Problem, labels: np.ndarray, k: int) -> tuple["Model", Series]:
-        """The model and the series on which the state dimension is chosen."""
-        return self, problem.series
+    def for_states(
+        self, problem: Problem, labels: np.ndarray, k: int, pixels: np.ndarray
+    ) -> tuple["Model", Series]:
+        """The model by which the state dimension is chosen, and its series of some `pixels`."""
+        return self, problem.series.within(0, pixels)
 
     @abstractmethod
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:

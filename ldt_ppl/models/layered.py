@@ -76,8 +76,8 @@ def series_evidence(
     def sums(block: tuple[int, np.ndarray]) -> list[np.ndarray]:
         j, rows = block
         c, own = loadings[j].take(rows, axis=0), w[j].take(rows)
-        weighted = c * own[:, None]
-        found = [series.of_layer(j).take(rows, axis=0).T @ weighted, c.T @ weighted]
+        y, weighted = series.of_layer(j).take(rows, axis=0), c * own[:, None]
+        found = [y.T @ weighted.astype(y.dtype), c.T @ weighted]
         if len(series.gappy) and (gappy := ~series.complete[rows]).any():
             outers = packed_outer(np.ascontiguousarray(c[gappy].T), own[gappy].astype(float))
             return [*found, c[~gappy].T @ weighted[~gappy], outers @ series.seen[rows[gappy]]]

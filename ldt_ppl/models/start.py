@@ -111,10 +111,8 @@ def first_paths(
     paths, noise_var = np.empty((len(rhythms), frames, n)), np.empty(len(rhythms))
     for j, own in enumerate(rhythms):
         rows = _sample(series, labels, j, SAMPLE)
-        y, seen = (
-            series.values[rows] * np.sqrt(frames / series.count[rows, None]),
-            series.seen[rows],
-        )
+        y = series.of_layer(j)[rows] * np.sqrt(frames / series.count[rows, None])
+        seen = series.seen[rows]
         y = without(y, seen, _stacked((x for x in own if lines and x.steady), frames))[0]
         free = [x for x in own if not (lines and x.steady)] if n > 1 else []
         if any(x.steady for x in free):

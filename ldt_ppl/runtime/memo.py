@@ -12,6 +12,12 @@ class Memo:
     def __init__(self) -> None:
         self._kept: dict[str, tuple[Sequence[Any], Any]] = {}
 
+    def copy(self) -> "Memo":
+        """One that starts with the same results."""
+        other = Memo()
+        other._kept = dict(self._kept)
+        return other
+
     def __call__[R](self, name: str, inputs: Sequence[Any], compute: Callable[[], R]) -> R:
         kept = self._kept.get(name)
         if kept is None or any(a is not b for a, b in zip(kept[0], inputs, strict=True)):

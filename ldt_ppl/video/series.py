@@ -88,7 +88,7 @@ class Series:
             seen=np.broadcast_to(alive[:, None], (len(alive), frames)),
             present=np.ones(frames, bool),
             count=alive * float(frames),
-            energy=self.by_layer(np.vecdot(values, values), values),
+            energy=self.by_layer(np.vecdot(values, values).astype(float), values),
             complete=alive,
             gappy=self.gappy[:0],
         )
@@ -125,17 +125,19 @@ class Series:
     def reach_of(self, n_layers: int) -> Reach:
         return self.reach or Reach.everywhere(n_layers, self.n_pixels)
 
-    def within(self, j: int, pixels: np.ndarray) -> "Series":
-        """The values that layer j has for some pixels, (N,) bool, as one row of them."""
-        rows = self.per_series(pixels)
+    def within(self, layers: int | np.ndarray, pixels: np.ndarray) -> "Series":
+        """Some pixels, (N,) bool, as one row, with the values of one layer or each of its own."""
+        rows = np.flatnonzero(self.per_series(pixels))
+        j = self.per_series(np.broadcast_to(layers, pixels.sum()))
+        slots = (self.reach.slot[j] if self.reach else j,) if self.values.ndim == 3 else ()
         count, complete = self.count[rows], self.complete[rows]
         return replace(
             self,
-            values=self.of_layer(j)[rows],
+            values=self.values[*slots, rows].astype(float, copy=False),
             seen=self.seen[rows],
             frame_shape=(1, int(pixels.sum()), *self.frame_shape[2:]),
             count=count,
-            energy=(self.energy if self.energy.ndim == 1 else self.energy[j])[rows],
+            energy=self.energy[rows] if self.energy.ndim == 1 else self.energy[j, rows],
             complete=complete,
             gappy=np.flatnonzero(~complete & (count > 0)),
             reach=None,
@@ -164,13 +166,14 @@ class Series:
         For each it gives its series, its frame, and whether its pixel's later channels are missing
         too.
         """
-        if not len(self.gappy) and self.present.all():
-            return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, bool)
-        missing = ~self.seen & (self.count > 0)[:, None]
-        backwards = missing.reshape(self.n_pixels, self.channels, -1)[:, ::-1]
-        alone = np.logical_and.accumulate(backwards, axis=1)[:, ::-1].reshape(missing.shape)
-        rows, time = map(np.ascontiguousarray, np.nonzero(missing))
-        return rows, time, alone[missing]
+        some = np.flatnonzero((self.count > 0) & (self.count < self.n_frames))
+        rows, time = np.divmod(np.flatnonzero(~self.seen[some]), self.n_frames)
+        rows, alone = some[rows], np.ones(len(rows), bool)
+        for step in range(1, self.channels):
+            has = rows % self.channels + step < self.channels
+            later = rows[has] + step
+            alone[has] &= ~self.seen[later, time[has]] & (self.count[later] > 0)
+        return rows, time, alone
 
     @property
     def few_gaps(self) -> bool:

@@ -195,7 +195,8 @@ class Collapsed:
         rows = len(series.count)
         self.roots, log_det = whitening(paths, r, series.present)
         slots, self.slot = series.reach_of(k)
-        whitened, self.u = paths.mean @ self.roots.mT, np.zeros((len(slots), rows, n))
+        whitened = (paths.mean @ self.roots.mT).astype(series.values.dtype)
+        self.u = np.zeros((len(slots), rows, n))
         self._gappy = series.gappy if n else series.gappy[:0]
         if len(self._gappy):
             self._second = [linalg.pack(x) for x in paths.in_basis(self.roots).second]

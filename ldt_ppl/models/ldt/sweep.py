@@ -52,7 +52,7 @@ class LDTSweep(HierarchicalSweep):
         """At constant parameters, only the pixels whose label has changed are summed again."""
         if self.priors:
             return super().draw_states()
-        last: dict = self.memo("evidence", (self.series, self.theta), dict)
+        last: dict = self.memo("evidence", (self.series, self.theta, self.rng), dict)
         member = potts.one_hot(self.point["labels"], self.n_layers)
         if not last or last["age"] == REFRESH:
             last.update(age=0, sums=layered.evidence(self.series, member, self.theta.loadings)[0])

@@ -71,7 +71,7 @@ def sweep(
     edges: np.ndarray,
     noise: np.ndarray,
 ) -> np.ndarray:
-    """Update `video` and the contiguous `errors` in place; return the variance of each hole's move.
+    """Add the holes' moves to `video` and the contiguous `errors`; return each move's variance.
 
     The log density is -½ Σ weights · errors², with (J, pixel, channel, time) errors under the
     terms of (J, pixel) `layers`. The weights are (J, pixel, channel), times (layer, time) ones and,

@@ -23,7 +23,7 @@ from ldt_ppl.models.hierarchical.collapsed import PixelSums
 from ldt_ppl.models.hierarchical.model import Hierarchical, collapse, mean_of
 from ldt_ppl.models.local import estimates, gaps, stencil, tails
 from ldt_ppl.models.local.predict import LocalPredictor
-from ldt_ppl.models.local.state import Filled, LocalState, LocalTheta, pixel_signal
+from ldt_ppl.models.local.state import Filled, LocalState, LocalTheta
 from ldt_ppl.models.local.sweep import LocalSweep
 from ldt_ppl.models.predict import PointEstimate, Predictor, WithLines
 from ldt_ppl.models.start import layer_rhythms, steady_lines
@@ -72,16 +72,17 @@ class Local(_OnErrors):
         added = np.bincount(holes.series, holes.bridged(series), len(series.count))
         return footage.pixel_mean + added.reshape(footage.frame_shape) / footage.n_frames
 
-    def for_states(self, problem: Problem, labels: np.ndarray, k: int) -> tuple[Model, Series]:
+    def for_states(
+        self, problem: Problem, labels: np.ndarray, k: int, pixels: np.ndarray
+    ) -> tuple[Model, Series]:
         """What the local terms alone leave unexplained, where it was seen and past the opening."""
         state, series = _state(self.start(problem, labels, k, 0)), problem.series
-        theta = _local(state.theta)
-        errors = Filled(series, theta.mix, state.gaps).own(theta, labels.ravel())
-        usual = series.seen & (stencil.ages(series.edges) == OPENING)
+        theta, own = _local(state.theta), labels.ravel()[pixels]
+        errors = _filled(problem, state).each(theta).within(own, pixels)
+        usual = series.seen[series.per_series(pixels)] & (stencil.ages(series.edges) == OPENING)
         if theta.n_waves:
-            fitted = _OnErrors().fitted(errors, theta, labels.ravel(), state.paths)
-            errors = errors.minus(fitted.line_signal(errors))
-        video, seen = (x.T.reshape(-1, *series.frame_shape) for x in (errors.values, usual))
+            errors = errors.minus(_OnErrors().fitted(errors, theta, own, state.paths).line_signal(errors))
+        video, seen = (x.T.reshape(-1, *errors.frame_shape) for x in (errors.values, usual))
         return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding, series.edges)
 
     def start(self, problem: Problem, labels: np.ndarray, k: int, n: int) -> State:
@@ -96,7 +97,7 @@ class Local(_OnErrors):
         """
         series, flat, floor = problem.series, labels.ravel(), self.noise_floor(problem)
         mix, ones = estimates.color_mix(series, flat, k), np.ones((k, series.channels))
-        filled = Filled(series, mix, gaps.Holes.of(series).bridged(series))
+        filled = Filled.kept(problem.memo, series, mix, gaps.Holes.of(series).bridged(series))
         variance = series.per_pixel(series.energy) / series.n_frames
         member = potts.one_hot(flat, k)
         weights = (
@@ -124,9 +125,7 @@ class Local(_OnErrors):
         theta = replace(
             theta, channel_var=usual / usual[:, :1], opening_var=np.maximum(by_age, 1).T
         )
-        first = self.start_with(
-            replace(problem, series=filled.own(theta, flat)), labels, rhythms, n
-        )
+        first = self.start_with(replace(problem, series=filled.each(theta)), labels, rhythms, n)
         theta = replace(theta, dynamics=first.theta.dynamics, noise_var=first.theta.noise_var)
         return LocalState(theta, first.probs, first.paths, gaps=filled.gaps)
 
@@ -134,13 +133,9 @@ class Local(_OnErrors):
         self, problem: Problem, state: State, learn: bool, rounds: int = SETTLING
     ) -> tuple[Problem, State]:
         """A few gaps keep their first guess meanwhile."""
-        series, values = problem.series, _state(state).gaps
-        if not series.few_gaps:
-            return super().settle(problem, state, learn, rounds)
-        whole = series.completed(Filled(series, _local(state.theta).mix, values).video)
-        given = replace(problem, series=whole), replace(_state(state), gaps=ABSENT)
-        problem, state = super().settle(*given, learn, rounds)
-        return replace(problem, series=series), replace(_state(state), gaps=values)
+        state = replace(_state(state), gaps_stay=problem.series.few_gaps)
+        problem, state = super().settle(problem, state, learn, rounds)
+        return problem, replace(_state(state), gaps_stay=False)
 
     def signature(self, theta: Theta) -> np.ndarray:
         return _local(theta).terms[..., : len(NEAR)].reshape(len(theta.noise_var), -1)
@@ -154,10 +149,10 @@ class Local(_OnErrors):
 
     def from_draws(self, problem: Problem, theta: Theta, draws: Iterable[Point]) -> Statistics:
         local, k, parts, openings = _local(theta), len(theta.noise_var), [], []
-        for point in list(draws):  # the chain's own errors are freed first
+        for point in draws:
             labels = point["labels"].ravel()
-            filled = Filled(problem.series, local.mix, point["gaps"])
-            errors, none = filled.own(local, labels), Paths.none(k, problem.series.n_frames)
+            filled = Filled.kept(problem.memo, problem.series, local.mix, point["gaps"])
+            errors, none = filled.each(local), Paths.none(k, problem.series.n_frames)
             point = {"states": none.mean} | point
             parts.append(self.of_draw(errors, theta, point))
             weights = potts.one_hot(labels, k) / point["scales"].ravel()
@@ -171,24 +166,18 @@ class Local(_OnErrors):
 
     def mean_field(self, problem: Problem, state: State) -> tuple[np.ndarray, Update]:
         now, theta = _state(state), _local(state.theta)
-        filled = Filled(problem.series, theta.mix, now.gaps, now.gap_variances)
+        filled = _filled(problem, now)
         first = collapse(filled.each(theta), theta, state.paths)
         table = first.table + theta.log_jacobian(first.series)
 
         def update(probs: np.ndarray) -> tuple[State, Statistics]:
-            pixels, clip, layers = (
-                first,
-                filled,
-                (reach := filled.source.reach_of(len(probs))).layers,
-            )
-            if len(clip.gaps):
-                signals = (
-                    pixel_signal(own, first.mean_loadings(own), first.paths.mean) for own in layers
-                )
+            pixels, clip, reach = first, filled, filled.source.reach_of(len(probs))
+            if len(clip.gaps) and not now.gaps_stay:
                 # A pixel with no label yet takes its likeliest, or nothing would hold its gaps.
                 every = np.where(probs.any(axis=0), probs, table == table.max(axis=0))
-                weights, still = every * first.shape / first.rate, [0 * clip.gaps] * GAP_SWEEPS
-                clip = clip.swept(theta, layers, reach.by_slot(weights), signals, still)
+                given = reach.layers, reach.by_slot(every * first.shape / first.rate)
+                loadings, still = map(first.mean_loadings, reach.layers), 0 * clip.gaps
+                clip = clip.swept(theta, *given, loadings, first.paths.mean, [still] * GAP_SWEEPS)
                 pixels = collapse(clip.each(theta), theta, state.paths)
             new, stats = self.updated(pixels, state, probs)
             entropy = new.entropy + 0.5 * (1 + np.log(2 * np.pi * clip.variances)).sum()
@@ -196,7 +185,7 @@ class Local(_OnErrors):
                 _state(new), gaps=clip.gaps, gap_variances=clip.variances, entropy=entropy
             )
             weights = probs * pixels.shape / pixels.rate
-            more = clip.error_variances(theta, layers) if len(clip.gaps) else None
+            more = clip.error_variances(theta, reach.layers) if len(clip.variances) else None
             opening = _opening_sums(
                 pixels.series, weights, stats.own, theta.lines.after(new.paths).mean, more
             )
@@ -215,6 +204,7 @@ class Local(_OnErrors):
             frames = np.bincount(stencil.ages(problem.series.edges), minlength=OPENING)[:OPENING]
             expected = (sums.series * theta.noise_var)[:, None] * frames
             by = np.maximum(estimates.best_divisor(own, shared, expected), theta.opening_var**-0.5)
+            by[np.broadcast_to(_state(state).resting, len(by)) > 0] = 1.0
             saved = own * (1 - by**-2) - 2 * shared * (1 - 1 / by)
             stats = stats._replace(squares=stats.squares - saved.sum(axis=1))
             state = replace(state, theta=replace(theta, opening_var=theta.opening_var * by**2))
@@ -229,11 +219,11 @@ class Local(_OnErrors):
         """Update θ and ρ, given (K, N) `weights` q(z)/s, with the loadings integrated out.
 
         The loadings and θ can both explain a rhythm, so updating them in turn would take hundreds
-        of steps. Terms that have settled are left as they are for a few M-steps.
+        of steps. Terms that have settled rest for a few M-steps, with their factors, so the video
+        need not be filtered again.
         """
         theta, floor = _local(state.theta), self.noise_floor(problem)
-        filled = Filled(problem.series, theta.mix, state.gaps, state.gap_variances)
-        design = theta.lines.after(state.paths)
+        filled, design = _filled(problem, state), theta.lines.after(state.paths)
         away = collapsed.whitening(design, theta.noise_var, slice(None))[0]
         resting, away = np.broadcast_to(state.resting, len(weights)), design.mean @ away.mT
         some = _thinned(problem, state.probs) & (resting == 0)[:, None]
@@ -276,7 +266,7 @@ class Local(_OnErrors):
         labels = state.labels(problem.lattice).ravel()
         sampled = _thinned(problem, potts.one_hot(labels, len(theta.terms))).any(axis=0)
         some = np.where(sampled, labels, -1)
-        errors = Filled(series, theta.mix, _state(state).gaps).own(theta, some)
+        errors = Filled.kept(problem.memo, series, theta.mix, _state(state).gaps).own(theta, some)
         fitted = Hierarchical.pixels(self, errors, theta, labels, state.paths)
         sds = series.per_series(np.sqrt(fitted.scales * theta.noise_var[labels]))[:, None]
         usual, dofs = stencil.ages(series.edges) == OPENING, []
@@ -305,9 +295,8 @@ class Local(_OnErrors):
         filled = Filled(series, local.mix, gaps.Holes.of(series).bridged(series))
         fitted = super().pixels(filled.own(local, labels), theta, labels, paths)
         for _ in range(min(len(filled.gaps), 1) * (1 if series.few_gaps else FILL_ROUNDS)):
-            signal = pixel_signal(labels, fitted.loadings, paths.mean)
-            still = [0 * filled.gaps] * GAP_SWEEPS
-            filled = filled.swept(local, labels[None], 1 / fitted.scales[None], [signal], still)
+            given = labels[None], 1 / fitted.scales[None], [fitted.loadings], paths.mean
+            filled = filled.swept(local, *given, [0 * filled.gaps] * GAP_SWEEPS)
             fitted = super().pixels(filled.own(local, labels), theta, labels, paths)
         return fitted
 
@@ -323,6 +312,13 @@ def _local(theta: Theta) -> LocalTheta:
 def _state(state: State) -> LocalState:
     assert isinstance(state, LocalState)
     return state
+
+
+def _filled(problem: Problem, state: LocalState) -> Filled:
+    given = problem.series, _local(state.theta).mix, state.gaps
+    if len(state.gap_variances):
+        return Filled(*given, state.gap_variances)
+    return Filled.kept(problem.memo, *given)
 
 
 def _thinned(problem: Problem, probs: np.ndarray) -> np.ndarray:
@@ -361,7 +357,7 @@ def _opening_sums(
     """(2, K, OPENING): Σ w e² and Σ w e c·x in the frames of each age. `more` adds to e²."""
     ages = stencil.ages(errors.edges)
     early = np.flatnonzero(ages < OPENING)
-    squares = errors.values[..., early] ** 2
+    squares = errors.values[..., early].astype(float) ** 2
     if more is not None:
         squares = squares + more[..., early].reshape(squares.shape)
     own = np.vecmat(errors.per_series(weights), errors.by_layer(squares, errors.values))

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import ndimage
 
 from ldt_ppl.models import layered
 from ldt_ppl.models.local import gaps, stencil
 from ldt_ppl.models.state import ABSENT, Point, State, Theta
+from ldt_ppl.runtime.memo import Memo
 from ldt_ppl.video.grid import OPENING
 from ldt_ppl.video.series import Series
 
@@ -82,6 +84,7 @@ class LocalState(State):
     gap_variances: np.ndarray = _absent()  # (G,) under q, along the directions of `gaps.sweep`
     typical_scale: np.ndarray | float = 1.0  # (K,): of each layer's pixels, at the last M-step
     resting: np.ndarray | int = 0  # (K,): the M-steps that are still to skip each layer's terms
+    gaps_stay: bool = False  # in mean-field steps
 
 
 class Filled:
@@ -96,11 +99,22 @@ class Filled:
     ) -> None:
         self.source, self.mix, self.gaps, self.variances = series, mix, values, variances
         self.edges, self.alive = series.edges, (series.count > 0).reshape(series.n_pixels, -1)
-        video = series.values
-        if len(values):
+        self.shape = (*series.frame_shape[:2], series.channels, series.n_frames)
+        self._last: tuple[np.ndarray, Series] | None = None
+
+    @classmethod
+    def kept(cls, memo: Memo, series: Series, mix: np.ndarray, values: np.ndarray) -> "Filled":
+        """The one that `memo` holds, if it is of the same clip. Its errors are then known."""
+        same = series, memo.steady("mix", mix), memo.steady("gaps", values)
+        return memo("filled", same, lambda: cls(*same))
+
+    @cached_property
+    def video(self) -> np.ndarray:
+        video = self.source.values
+        if len(self.gaps):
             video = video.copy()
-            video[self.holes[:2]] = values
-        self.video = video.reshape(*series.frame_shape[:2], series.channels, -1)
+            video[self.holes[:2]] = self.gaps
+        return video.reshape(self.shape)
 
     @cached_property
     def holes(self) -> gaps.Holes:
@@ -112,9 +126,7 @@ class Filled:
 
     def _spread(self, layer: int) -> np.ndarray:
         """The variance of `mixed`."""
-        return gaps.spread(
-            self.holes, self.variances, gaps.slopes(self.mix)[layer], self.video.shape
-        )
+        return gaps.spread(self.holes, self.variances, gaps.slopes(self.mix)[layer], self.shape)
 
     def _filtered(
         self,
@@ -122,23 +134,29 @@ class Filled:
         terms: np.ndarray,
         layers: np.ndarray,
         gains: np.ndarray | float = 1.0,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
         """`stencil.filtered`, of what each layer `read`s."""
-        out = np.zeros((len(layers), *self.alive.shape, self.video.shape[-1]))
+        shape = len(layers), *self.alive.shape, self.shape[-1]
+        out = np.zeros(shape) if out is None else out.reshape(shape)
         if self.source.channels == 1:
             stencil.filtered(read(0), terms, self.edges, layers, gains, out)
         for j in range(len(terms) if self.source.channels > 1 else 0):
-            stencil.filtered(read(j), terms, self.edges, np.where(layers == j, j, -1), gains, out)
+            if (layers == j).any():
+                own = np.where(layers == j, j, -1)
+                stencil.filtered(read(j), terms, self.edges, own, gains, out)
         out[:, ~self.alive] = 0.0
         return out
 
-    def _errors(self, theta: LocalTheta, layers: np.ndarray) -> Series:
-        """For (J, N) `layers`, divided by the factors of their channel and frame."""
-        errors = self._filtered(self.mixed, theta.terms, layers, theta.factors**-0.5)
+    def _blank(self, slots: int) -> np.ndarray:
+        return np.zeros((slots, *self.shape), stencil.precision(self.video))
+
+    def _described(self, errors: np.ndarray, theta: LocalTheta, layers: np.ndarray) -> Series:
+        """The series of the errors in (J, N) `layers`."""
         series, copies = self.source.completed(errors), self._copies(theta)
         if not (len(self.variances) or copies.any()):
             return series
-        energy = np.vecdot(errors, errors)
+        energy = np.vecdot(errors, errors).astype(float)
         if len(self.variances):
             energy += self.error_variances(theta, layers).sum(axis=-1)
         energy = np.where(copies[layers] & self.alive, energy[..., :1], energy)
@@ -159,16 +177,30 @@ class Filled:
         return self._filtered(self._spread, -(theta.terms**2), layers, 1 / theta.factors)
 
     def each(self, theta: LocalTheta) -> Series:
-        """What each layer's terms leave unexplained: values (J, M, T), by slot."""
-        return self._errors(theta, self.source.reach_of(len(theta.terms)).layers)
+        """What each layer's terms leave unexplained, over the factors: values (J, M, T), by slot.
+
+        A later call filters only the layers that have changed, and overwrites their values.
+        """
+        layers = self.source.reach_of(len(theta.terms)).layers
+        given = np.dstack([theta.terms, theta.factors, self._copies(theta)])
+        changed = np.any(given != self._last[0], axis=(1, 2)) if self._last else given[:, 0, -1] >= 0
+        if self._last and not changed.any():
+            return self._last[1]
+        out = self._last[1].values if self._last else self._blank(len(layers))
+        some = np.where(changed[layers], layers, -1)
+        errors = self._filtered(self.mixed, theta.terms, some, theta.factors**-0.5, out)
+        self._last = given, self._described(errors, theta, layers)
+        return self._last[1]
 
     def own(self, theta: LocalTheta, labels: np.ndarray) -> Series:
-        """What the terms of each pixel's own layer leave unexplained."""
-        return self._errors(theta, labels.astype(np.int16)[None])
+        """The same for each pixel's own layer, always in float64."""
+        layers = labels.astype(np.int16)[None]
+        errors = self._filtered(self.mixed, theta.terms, layers, theta.factors**-0.5)
+        return self._described(errors, theta, layers)
 
     def counts(self, weights: np.ndarray) -> np.ndarray:
         """(K, D): the values of each channel, summed with (K, N) weights."""
-        return weights @ self.alive * float(self.video.shape[-1])
+        return weights @ self.alive * float(self.shape[-1])
 
     def grams(
         self,
@@ -200,29 +232,35 @@ class Filled:
         theta: LocalTheta,
         layers: np.ndarray,
         weights: np.ndarray,
-        signals: Iterable[np.ndarray | float],
+        loadings: Iterable[np.ndarray],
+        design: np.ndarray,
         noises: Sequence[np.ndarray],
         tau: np.ndarray | None = None,
     ) -> "Filled":
         """Return the clip after a sweep of the gaps for each of `noises`.
 
-        `layers` and `weights`, q(z)/s, are (J, N), and each of the J `signals` is (pixel, channel,
-        time).
+        `layers` and `weights`, q(z)/s, are (J, N). Each of the J `loadings` is (M, n), on the
+        (K, T, n) `design`. Only the pixels that read a gap are filtered.
         """
-        tau = ABSENT if tau is None else tau.ravel()
-        layers, frame_var = np.maximum(layers, 0).astype(np.int16), theta.frame_var(self.edges)
+        tau, frame_var = ABSENT if tau is None else tau.ravel(), theta.frame_var(self.edges)
+        holed = np.zeros(self.shape[:2], bool)
+        holed.flat[self.holes.series // self.shape[2]] = True
+        near = ndimage.maximum_filter(holed, 2 * stencil.reach_of(theta.terms.shape[2]) + 1)
+        layers = np.where(near.ravel(), layers, -1).astype(np.int16)
         errors = self._filtered(self.mixed, theta.terms, layers)
-        for error, own, signal in zip(errors, layers, signals, strict=True):
-            if np.ndim(signal):
-                error -= np.sqrt(theta.channel_var[:, :, None] * frame_var[:, None])[own] * signal
+        for error, own, c in zip(errors, layers, loadings, strict=True):
+            for j in np.unique(own[own >= 0]) if design.size else ():
+                signal = c.reshape(*self.alive.shape, -1)[own == j] * theta.channel_var[j, :, None] ** 0.5
+                error[own == j] -= np.tensordot(signal, design[j].T * frame_var[j] ** 0.5, 1)
+        layers = np.maximum(layers, 0)
         weights = (
             weights[..., None] * self.alive / (theta.noise_var[:, None] * theta.channel_var)[layers]
         )
-        video, moves = self.video.copy(), (gaps.directions(self.mix), gaps.slopes(self.mix))
+        moved, moves = np.zeros(self.shape), (gaps.directions(self.mix), gaps.slopes(self.mix))
         given = weights, 1 / frame_var.copy(), tau, layers, theta.terms, moves, self.edges
         for noise in noises:
-            variances = gaps.sweep(self.holes, video, errors, *given, noise)
-        values = video.reshape(self.alive.size, -1)[self.holes[:2]]
+            variances = gaps.sweep(self.holes, moved, errors, *given, noise)
+        values = self.gaps + moved.reshape(self.alive.size, -1)[self.holes[:2]]
         return Filled(self.source, self.mix, values, variances)
 
 

@@ -84,6 +84,11 @@ def _filter(
             col += count
 
 
+def precision(u: np.ndarray) -> type:
+    """Float32 for a large video: it is twice as fast, and rounds far below the noise's floor."""
+    return np.float32 if u.size >= LARGE and 1e-12 < np.abs(u[::4, ::4]).max() < 1e12 else float
+
+
 def filtered(
     u: np.ndarray,
     terms: np.ndarray,
@@ -107,9 +112,7 @@ def filtered(
         np.array(layers, np.intp, order="C").reshape(out.shape[:3]),
         reach_of(terms.shape[2]),
     )
-    # Float32 is twice as fast, and its rounding is far below the floor of the noise.
-    single = u.size >= LARGE and 1e-20 < np.abs(u[::4, ::4]).max() < 1e20
-    dtype, more = np.float32 if single else float, -terms.shape[2] % AT_ONCE
+    dtype, more = precision(u), -terms.shape[2] % AT_ONCE
     shape = cols + 2 * margin, frames + OPENING * (len(edges) - 1)
     steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, np.prod(shape), shape[1]], (0, more))
     terms = np.pad(terms, ((0, 0), (0, 0), (0, more))).astype(dtype)

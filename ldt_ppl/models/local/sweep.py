@@ -15,7 +15,7 @@ from ldt_ppl.models.hierarchical import collapsed
 from ldt_ppl.models.hierarchical.collapsed import Collapsed
 from ldt_ppl.models.hierarchical.sweep import HierarchicalSweep
 from ldt_ppl.models.local import leapfrog, means, stencil, tails
-from ldt_ppl.models.local.state import Filled, LocalTheta, pixel_signal
+from ldt_ppl.models.local.state import Filled, LocalTheta
 from ldt_ppl.models.state import ABSENT
 from ldt_ppl.statespace.conjugate import Normal
 from ldt_ppl.video.grid import OPENING
@@ -56,17 +56,15 @@ class LocalSweep(HierarchicalSweep):
 
     @cached_property
     def filled(self) -> Filled:
-        return Filled(self.centred(), self.theta.mix, self.point.get("gaps", ABSENT))
+        series = self.memo("centred", (self.series, self.point.get("offsets")), self.centred)
+        return Filled.kept(self.memo, series, self.theta.mix, self.point.get("gaps", ABSENT))
 
     @cached_property
     def errors(self) -> Series:
         """What the terms leave unexplained: each layer's or, with heavy tails, the pixel's own."""
         if self.heavy:
             return self._own(self.filled.own(self.theta, self.point["labels"].ravel()).values)
-        values = self.point.get("gaps", ABSENT)
-        given = (self.series, self.theta.terms, self.theta.opening_var, self.point.get("offsets"))
-        same = (*given, self.memo.steady("gaps", values))
-        return self.memo("errors", same, lambda: self.filled.each(self.theta))
+        return self.filled.each(self.theta)
 
     def _own(self, values: np.ndarray) -> Series:
         reach = Reach.own(self.point["labels"], self.n_layers)
@@ -125,7 +123,8 @@ class LocalSweep(HierarchicalSweep):
             return table
         reach, design, level = self.candidates(), self.design().mean, np.zeros(len(labels))
         filled = Filled(replace(self.filled.source, reach=reach), theta.mix, self.filled.gaps)
-        errors = filled.each(theta).values.reshape(*reach.layers.shape, series.channels, -1)
+        errors = filled.each(theta).values.astype(float, copy=False)
+        errors = errors.reshape(*reach.layers.shape, series.channels, -1)
         scales = np.ones(reach.layers.shape)
         loadings = np.zeros((*errors.shape[:3], design.shape[-1]))
         choosing = (np.sum(reach.layers >= 0, axis=0) > 1) | (not drawing)
@@ -192,9 +191,9 @@ class LocalSweep(HierarchicalSweep):
 
     def draw_gaps(self) -> None:
         tau, labels = self.tau, self.point["labels"].ravel()
-        filled = Filled(self.centred(), self.theta.mix, self.point["gaps"])
-        signal = pixel_signal(labels, self.loadings, self.design().mean)
-        given = labels[None], 1 / self.scales[None], [signal]
+        vars(self).pop("filled", None)  # the means may have moved
+        filled = self.filled
+        given = labels[None], 1 / self.scales[None], [self.loadings], self.design().mean
         noise = self.rng.standard_normal(len(filled.gaps))
         self.point["gaps"] = filled.swept(self.theta, *given, [noise], tau).gaps
 
