@@ -118,13 +118,13 @@ def with_frame_exposures(video: np.ndarray, found: xr.Dataset) -> xr.Dataset:
     return _with_picture(even, stats, video.shape)
 
 
-def with_passers(video: np.ndarray, inside: np.ndarray, found: xr.Dataset) -> xr.Dataset:
-    """`found` with the values that are `passing`, if any are."""
+def passing(video: np.ndarray, inside: np.ndarray, found: xr.Dataset) -> dict[str, tuple]:
+    """The variable of the record that marks the values that are `passing`, if any are."""
     usable, span = inside & (found["ignored"].values == 0), found.attrs["span"]
     flip = orientation(video, found["picture"].values, usable)
-    if not span or (passing := find_passers(video[:, *flip], usable[flip], span)) is None:
-        return found
-    return found.assign(passing=(VIDEO_DIMS[:3], passing[:, *flip] & usable))
+    if not span or (marked := find_passers(video[:, *flip], usable[flip], span)) is None:
+        return {}
+    return {"passing": (VIDEO_DIMS[:3], marked[:, *flip] & usable)}
 
 
 def applied_to_fit(corrections: xr.Dataset) -> xr.Dataset:
@@ -167,6 +167,11 @@ def for_new_frames(frames: np.ndarray, video: np.ndarray, corrections: xr.Datase
 
 def changes_exposure(corrections: xr.Dataset) -> bool:
     return bool((corrections["gain"].values != 1).any() or corrections["offset"].values.any())
+
+
+def light_changes(corrections: xr.Dataset) -> bool:
+    """Whether the exposure changes within a clip, and not only from one clip to the next."""
+    return not corrections["gain"].equals(corrections["clip_gain"])
 
 
 def _clipped(values: np.ndarray, corrections: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -239,7 +244,7 @@ def messages(corrections: xr.Dataset) -> list[str]:
     if (ignored == OVERLAY).any():
         rows, cols = (f"{x.min()}:{x.max() + 1}" for x in np.nonzero(ignored == OVERLAY))
         specks.append(f"a burnt-in clock within rows {rows} and columns {cols}")
-    if not corrections["gain"].equals(corrections["clip_gain"]):
+    if light_changes(corrections):
         searched.append("changes of exposure or light over the whole picture")
     done = f"Took as missing: {'; '.join(missing)}. " if missing else ""
     if searched:

@@ -154,12 +154,13 @@ def find_shifts(
     none, factor = np.zeros((len(times), 2)), max(1, round(min(usable.shape) / SIDE))
     if len(times) < 2 or not (small := _details(video, times, usable, factor)).size:
         return none, False
-    shifts, before = none, _variance(small)
-    for search in (True, True, False, False, False, False):
-        shifts = _improved(small, shifts, search)
-        if not search and factor * shifts.std(axis=0).max() < SLIGHT:
+    if (shifts := _improved(small, none, True)).any():
+        shifts = _improved(small, shifts, True)
+    for _ in range(4):
+        shifts = _improved(small, shifts, False)
+        if factor * shifts.std(axis=0).max() < SLIGHT:
             return none, False
-    lined_up = _lined_up(small, shifts)
+    before, lined_up = _variance(small), _lined_up(small, shifts)
     noise, picture = _variance(lined_up), np.nan_to_num(average(lined_up, 0))
     calmer, seen = before / noise, ~np.isnan(before + noise)
     # A pattern that swells and fades can be matched by shifts too, but it leaves no still picture.

@@ -36,6 +36,7 @@ from ldt_ppl.fitting.prepare import (
     fitted_and_searched,
     label_prior_of,
     states_for_light,
+    steadied,
 )
 from ldt_ppl.fitting.result import Fit
 from ldt_ppl.fitting.schemes import SCHEMES, Gibbs, Scheme
@@ -168,7 +169,7 @@ def fit(
     inputs = inputs_of(inputs, init, array, kind)
     corrections = find_corrections(source, correct, "scales" in kind.latents)
     footage, searched = fitted_and_searched(source, corrections)
-    flawed = searched is not footage
+    flawed = (searched := steadied(searched, corrections)) is not footage
     if response := None if inputs is None else Response.estimate(footage, inputs):
         footage = response.removed(footage)
     if gaps := footage.video.dtype.kind == "f" and bool(np.isnan(footage.video).any()):

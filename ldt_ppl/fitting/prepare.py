@@ -8,7 +8,7 @@ import xarray as xr
 
 from ldt_ppl.camera import corrections as camera
 from ldt_ppl.camera.shake import shake_size, stabilize
-from ldt_ppl.errors import InputError, VideoWarning
+from ldt_ppl.errors import VideoWarning
 from ldt_ppl.fitting.plan import Plan
 from ldt_ppl.labels.estimation import edge_couplings
 from ldt_ppl.labels.prior import LabelPrior, binds
@@ -16,7 +16,7 @@ from ldt_ppl.models.base import Model
 from ldt_ppl.runtime.hooks import collecting, warn
 from ldt_ppl.runtime.threads import serial_blas, together
 from ldt_ppl.search.reduced import step_of
-from ldt_ppl.video.footage import Footage, check_footage
+from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.grid import OPENING
 from ldt_ppl.video.reach import MARGIN, Reach
 from ldt_ppl.video.series import Series
@@ -40,12 +40,12 @@ def find_corrections(
         if source.restarts:
             found = camera.with_clip_exposures(video, inside, source.edges, found)
         if correct:
-            found = camera.with_frame_exposures(video, found)
-            shake, found = together(
+            even, shake, passing = together(
+                partial(camera.with_frame_exposures, video, found),
                 partial(shake_size, video, found),
-                lambda: camera.with_passers(video, inside, found) if passers else found,
+                lambda: camera.passing(video, inside, found) if passers else {},
             )
-            found.attrs["shake"] = shake
+            found = even.assign(passing).assign_attrs(shake=shake)
     for message in camera.messages(found):
         warn(message, VideoWarning)
     return found
@@ -54,14 +54,7 @@ def find_corrections(
 def apply_corrections(source: Footage, corrections: xr.Dataset | None) -> Footage:
     """The corrected footage, or `source` if the corrections change nothing or leave no motion."""
     video = source.video if corrections is None else camera.corrected(source.video, corrections)
-    if video is source.video:
-        return source
-    try:
-        with collecting():  # the source has had these warnings
-            footage = check_footage(video, ~source.inside)
-    except InputError:
-        return source
-    return replace(footage, rounding=source.rounding, restarts=source.restarts)
+    return source if video is source.video else source.with_video(video)
 
 
 def fitted_and_searched(source: Footage, corrections: xr.Dataset | None) -> tuple[Footage, Footage]:
@@ -71,12 +64,15 @@ def fitted_and_searched(source: Footage, corrections: xr.Dataset | None) -> tupl
     applied = camera.applied_to_fit(corrections)
     fitted = apply_corrections(source, applied)
     same = all(np.array_equal(applied[x], corrections[x]) for x in ("gain", "offset", "ignored"))
-    searched = fitted if same else apply_corrections(source, corrections)
-    if not corrections.attrs["shake"]:
-        return fitted, searched
+    return fitted, fitted if same else apply_corrections(source, corrections)
+
+
+def steadied(footage: Footage, corrections: xr.Dataset | None) -> Footage:
+    """Without the camera's shake, under which every still edge would pass for a layer."""
+    if corrections is None or not corrections.attrs["shake"]:
+        return footage
     with collecting():
-        steady = check_footage(stabilize(searched.video), ~searched.inside)
-    return fitted, replace(steady, rounding=searched.rounding, restarts=searched.restarts)
+        return footage.with_video(stabilize(footage.video))
 
 
 def states_for_light(corrections: xr.Dataset | None) -> int:
@@ -85,7 +81,7 @@ def states_for_light(corrections: xr.Dataset | None) -> int:
     Local terms would otherwise predict it from the neighbours, and one layer's do so better than
     another's, which moves the borders.
     """
-    if corrections is None or corrections["gain"].equals(corrections["clip_gain"]):
+    if corrections is None or not camera.light_changes(corrections):
         return 0
     return OPENING + 2  # its gain in each frame that the terms read, and its offset
 

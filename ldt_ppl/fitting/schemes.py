@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from ldt_ppl.statespace.dynamics import Paths
 type Draw = tuple[Point, dict[str, float]]
 
 BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
-GAPS_EVERY = 5  # E-steps between draws of the few gaps of a large video
+GAPS_EVERY = 10  # E-steps between draws of the few gaps of a large video
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 
@@ -67,11 +67,11 @@ class Gibbs(Scheme):
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
 
     def _sweep(
-        self, state: State, count: int, rng: Rng, memo: Memo, gaps_stay: bool
+        self, state: State, count: int, rng: Rng, memo: Memo, held: Collection[str]
     ) -> Iterator[Draw]:
         model, series, field = self.model, self.problem.series, self.problem.field
         point, stats = model.point(self.problem, state), dict[str, float]()
-        free = [name for name, x in point.items() if x.size and not (gaps_stay and name == "gaps")]
+        free = [name for name, x in point.items() if x.size and name not in held]
 
         def relabel(table: np.ndarray) -> np.ndarray:
             labels = before = point["labels"].astype(np.int16).ravel()
@@ -92,10 +92,10 @@ class Gibbs(Scheme):
 
     def expect(self, state: State, rng: Rng) -> Step:
         numbers, last, turn = [], {}, next(self._turns)
-        gaps_stay = self.problem.series.few_gaps and turn % GAPS_EVERY > 0
+        held = ["gaps"] * (self.problem.series.few_gaps and turn % GAPS_EVERY > 0)
 
         def points() -> Iterator[Point]:
-            for point, stats in self._sweep(state, self.sweeps, rng, self.problem.memo, gaps_stay):
+            for point, stats in self._sweep(state, self.sweeps, rng, self.problem.memo, held):
                 numbers.append([stats["log_joint"], stats[self.objective]])
                 last.update(point)
                 yield point
@@ -112,8 +112,11 @@ class Gibbs(Scheme):
         return state
 
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
-        memo, gaps_stay = self.problem.memo.copy(), self.problem.series.few_gaps
-        sweeps = self._sweep(state, BURN_IN + count, rng, memo, gaps_stay)
+        series = self.problem.series
+        held = ["gaps"] * (series.few_gaps or not len(series.holes[0]))
+        if held and not state.paths.mean.size:  # no draw that is kept depends on the pixels' own
+            held += self.model.with_labels
+        sweeps = self._sweep(state, BURN_IN + count, rng, self.problem.memo.copy(), held)
         return itertools.islice(sweeps, BURN_IN, None)
 
 

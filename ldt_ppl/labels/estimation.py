@@ -13,7 +13,7 @@ from ldt_ppl.video.signals import correlation, dot
 PLAIN = 1.0  # the coupling that suits independent pixels
 WEAKEST = 0.35  # an edge between unrelated pixels, as a share of the strongest
 FULLY_TIED = 0.3  # a video's typical correlation, above which `strength` applies in full
-BLOCK = 500_000  # values handled at once
+BLOCK = 250_000  # values handled at once
 # In a clean drawing every pixel sides with most of its neighbours, and the maximum is at
 # infinity. A wide Gaussian penalty, of this standard deviation, keeps the estimate finite.
 PENALTY_SD = 10.0
@@ -25,20 +25,19 @@ def edge_couplings(footage: Footage, strength: float) -> np.ndarray:
     The models count neighbouring pixels as independent evidence. That error grows with the values
     seen at each pixel and with how alike neighbours are, so the couplings do too.
     """
-    rho, seen = _edge_correlations(footage), footage.seen()
-    energy = sum(
-        np.where(ok, y - footage.pixel_mean, 0) ** 2
-        for y, ok in zip(footage.video, seen, strict=True)
-    )
-    energy = np.sum(np.reshape(energy, (*footage.inside.shape, -1)), axis=2)
+    rho, energy = _edge_correlations(footage)
+    seen = footage.seen()
     tied = np.clip(np.average(rho[:2].mean(axis=0), weights=energy) / FULLY_TIED, 0, 1)
-    strongest = tied * strength * seen.sum() / footage.inside.sum()
+    strongest = tied * strength * np.count_nonzero(seen) / footage.inside.sum()
     return np.maximum(strongest * (WEAKEST + (1 - WEAKEST) * np.clip(rho, 0, 1) ** 2), PLAIN)
 
 
-def _edge_correlations(footage: Footage) -> np.ndarray:
-    """(4, row, col): the mean of the correlations of two pixels' values and of their changes."""
-    rho = np.zeros((len(OFFSETS), *footage.inside.shape))
+def _edge_correlations(footage: Footage) -> tuple[np.ndarray, np.ndarray]:
+    """(4, row, col): the mean of the correlations of two pixels' values and of their changes.
+
+    Also returns each pixel's energy.
+    """
+    rho, energy = np.zeros((len(OFFSETS), *footage.inside.shape)), np.zeros(footage.inside.shape)
 
     def block(rows: slice) -> None:
         band = slice(rows.start, rows.stop + 1)  # one more row, for the edges that point down
@@ -46,21 +45,25 @@ def _edge_correlations(footage: Footage) -> np.ndarray:
         y = y.reshape(*y.shape[:3], -1).astype(np.float32)
         y[:, ~footage.inside[band]] = np.nan
         change = np.diff(y, axis=0)
+        energy[rows] = np.fmax(y * y, 0).sum(axis=(0, 3))[: rows.stop - rows.start]
         change /= np.sqrt(np.abs(change) + 0.01)  # limits the weight of a few large changes
         rho[:, rows] = (_correlations(y) + _correlations(change))[:, : rows.stop - rows.start] / 2
 
     for_blocks(block, len(footage.inside), max(BLOCK // footage.video[:, 0].size, 4))
-    return rho
+    return rho, energy
 
 
 def _correlations(y: np.ndarray) -> np.ndarray:
     """(4, row, col): correlations along each edge of centred (time, row, col, channel) series."""
-    y = np.moveaxis(y, 0, -1)
-    seen = (~np.isnan(y)).astype(np.float32)
-    y, count = np.where(seen, y, 0), seen.sum(axis=(2, 3))
+    y = np.moveaxis(y, 0, -1).copy()
+    seen = ~np.isnan(y)
+    y[~seen], count = 0, seen.sum(axis=(2, 3))
     y /= np.sqrt(dot(y, y) + 1e-4 * count + 1e-12)[..., None, None]
-    seen /= np.sqrt(count + 1e-12)[..., None, None]
-    return np.array([correlation(y, y, o) / (correlation(seen, seen, o) + 1e-6) for o in OFFSETS])
+    rho = np.array([correlation(y, y, offset) for offset in OFFSETS])
+    if seen.all():
+        return rho
+    share = (seen / np.sqrt(count + 1e-12)[..., None, None]).astype(np.float32)
+    return rho / np.array([correlation(share, share, offset) + 1e-6 for offset in OFFSETS])
 
 
 def _neighbor_counts(labels: np.ndarray, n_layers: int, directions: int) -> np.ndarray:

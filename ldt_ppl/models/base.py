@@ -9,7 +9,7 @@ import numpy as np
 
 from ldt_ppl.labels import potts
 from ldt_ppl.models.predict import PointEstimate, Predictor
-from ldt_ppl.models.state import FLOOR, INITIAL_FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.state import INITIAL_FLOOR, Point, Problem, State, Statistics, Theta
 from ldt_ppl.models.sweep import Sweep
 from ldt_ppl.params import DYNAMICS
 from ldt_ppl.runtime.memo import Memo
@@ -17,7 +17,7 @@ from ldt_ppl.statespace import chain, dynamics, stationary
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.statespace.linalg import mean_outer
 from ldt_ppl.video.footage import Footage
-from ldt_ppl.video.series import Series
+from ldt_ppl.video.series import FLOOR, Series
 
 # Given new label probabilities: the state with them and with q(X) updated, and its statistics.
 type Update = Callable[[np.ndarray], tuple[State, Statistics]]

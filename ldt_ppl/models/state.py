@@ -21,9 +21,7 @@ from ldt_ppl.video.series import Series
 type Point = dict[str, np.ndarray]  # values by name, in the shapes that they have in the graph
 
 ABSENT = np.empty(0)  # stands for a parameter that a model, or a graph, does not have
-# Floors, as shares of the video's variance for r, and of the states' for Q and S. Still or
-# saturated regions would drive r and Q to zero, and one video says nothing of S.
-FLOOR = 1e-6
+# The floor under S, as a share of the states' variance: one video says nothing of S.
 INITIAL_FLOOR = 1e-2
 
 

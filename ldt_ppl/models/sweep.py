@@ -45,7 +45,8 @@ class Sweep(ABC):
         self.prepare()
         if relabel:
             self.point["labels"] = relabel(self.table())
-            self.draw_pixels()
+            if self.priors or {*self.free} - {"labels"}:
+                self.draw_pixels()
         if "states" in self.free:
             self.draw_states()
         if self.priors:

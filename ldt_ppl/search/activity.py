@@ -37,9 +37,9 @@ ALONE = 150.0  # nats for one of fewer patches: a leaf in a tree can pass for a 
 FLOOR = 0.1  # of the frame's mean variance is added to each pixel's: a codec's blocks are faint
 
 
-def active_patches(video: np.ndarray, free: np.ndarray) -> list[Birth]:
-    """The patches among the `free` pixels of a centred video that has 0 for a missing value."""
-    y, free = _innovations(video), free.copy()
+def active_patches(y: np.ndarray, free: np.ndarray) -> list[Birth]:
+    """The patches among the `free` pixels of a video's `innovations`, which are overwritten."""
+    free = free.copy()
     y *= free
     pooled = box_mean(box_mean(y))
     # How many pixels move as one. Independent ones give 1: the kernel's squares sum to (19/81)².
@@ -77,17 +77,23 @@ def _coarse(images: np.ndarray) -> np.ndarray:
 
 def _common(images: np.ndarray) -> np.ndarray:
     """What the wide surroundings of each pixel share. A small patch has no say in it."""
-    return np.array([cv2.resize(x, images.shape[:0:-1]) for x in _coarse(images)])
+    common = np.empty_like(images)
+    for coarse, image in zip(_coarse(images), common, strict=True):
+        cv2.resize(coarse, image.shape[::-1], image)
+    return common
 
 
-def _innovations(video: np.ndarray) -> np.ndarray:
+def innovations(video: np.ndarray) -> np.ndarray:
     """Remove bleaching, glow, flicker, and what the frame before predicts in the surroundings.
 
-    The series that are left have a length of one, but for the `FLOOR`.
+    The video is centred, and has 0 for a missing value. The series that are left have a length of
+    one, but for the `FLOOR`.
     """
     size = -(-len(video) // FRAMES)
     frames = len(video) // size
-    y = video[: frames * size].reshape(frames, size, *video.shape[1:]).mean(axis=1)
+    y = video[: frames * size : size].copy()
+    for later in range(1, size):
+        y += video[later : frames * size : size]
     change, y = dot(*[np.diff(y, axis=0)] * 2), normalized(y)
     trends = np.vander(np.linspace(-1, 1, frames), 3)
     modes = np.linalg.svd(_coarse(y).reshape(frames, -1), full_matrices=False).U[:, :2]
@@ -97,7 +103,9 @@ def _innovations(video: np.ndarray) -> np.ndarray:
     y -= np.multiply(glow, dot(y, glow), out=glow)
     memory = _common(dot(normalized(y)[1:], y[:-1])[None])
     length = np.sqrt(change / (change + FLOOR * change.mean() + TINY))
-    return normalized(y[1:] - memory * y[:-1]) * length
+    for t in range(frames - 1, 0, -1):
+        y[t] -= memory[0] * y[t - 1]
+    return np.multiply(normalized(y[1:]), length, out=y[1:])
 
 
 def _grown(

@@ -1,6 +1,7 @@
 """Small, thin and faint layers, born from what their surroundings leave unexplained."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from scipy import ndimage
 
 from ldt_ppl.labels.estimation import PLAIN
 from ldt_ppl.labels.prior import LabelPrior
-from ldt_ppl.search.activity import active_patches
+from ldt_ppl.runtime.threads import together
+from ldt_ppl.search.activity import active_patches, innovations
 from ldt_ppl.search.lines import ringing_patches
 from ldt_ppl.search.patches import (
     LEAST_EVIDENCE,
@@ -39,15 +41,16 @@ def find_births(footage: Footage) -> Births:
     shape, step = footage.inside.shape, step_of(footage.inside.shape, MAX_PIXELS)
     if footage.present.sum() < FEWEST_FRAMES:
         return Births(np.full(shape, -1))
-    video = np.empty((footage.n_frames, *footage.inside[::step, ::step].shape), np.float32)
-    seen = np.zeros(video.shape[1:])
-    for t, frame in enumerate(block_means(footage, range(len(video)), step)):
-        grey = frame.mean(axis=2)
-        missing = np.isnan(grey)
-        video[t], seen = np.where(missing, 0, grey), seen + ~missing
+    video = block_means(footage, np.arange(footage.n_frames), step)
+    video = video[..., 0] if video.shape[3] == 1 else video.mean(axis=3)
+    seen = len(video) - (missing := np.isnan(video)).sum(axis=0)
+    video[missing] = 0
     free, kinds = seen >= np.median(seen[seen > 0]) / 2, []
-    for find in (ringing_patches, active_patches, _noisy_patches):
-        kinds.append(find(video, free) if free.sum() > SMALLEST else [])
+    if free.sum() <= SMALLEST:
+        return Births(np.full(shape, -1))
+    lines, news = together(partial(ringing_patches, video, free), partial(innovations, video))
+    for find in (lambda _: lines, partial(active_patches, news), partial(_noisy_patches, video)):
+        kinds.append(find(free) if free.sum() > SMALLEST else [])
         for birth in kinds[-1]:
             free.flat[birth.pixels] = False
     labels = np.full(free.shape, -1)

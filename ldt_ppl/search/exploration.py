@@ -13,7 +13,7 @@ from scipy import special
 from ldt_ppl.checks import MAX_LAYERS, label_dtype
 from ldt_ppl.errors import VideoWarning
 from ldt_ppl.runtime.hooks import warn
-from ldt_ppl.runtime.threads import map_tasks, serial_blas, together
+from ldt_ppl.runtime.threads import map_tasks, serial_blas
 from ldt_ppl.search import rivals
 from ldt_ppl.search.births import Births, find_births
 from ldt_ppl.search.cell_graph import CellGraph, describe_cells
@@ -69,8 +69,7 @@ def explore(
     regions = partial(_regions, executor=executor)
     found, plain = None, cache(partial(regions, footage, n_layers, known))
     if n_layers != 1 and known.max() < 0:
-        with serial_blas() as threads:  # most clips have no births, and need the plain regions
-            births = together(partial(find_births, footage), *[plain] * (threads > 1))[0]
+        births = find_births(footage)
         if not _are_regions(births.labels, plain):
             found = _with_births(footage, births, n_layers, regions)
     found = found or plain()

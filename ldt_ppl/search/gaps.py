@@ -22,18 +22,24 @@ def fill_gaps(series: np.ndarray) -> None:
         known = ~missing[pixel]
         series[pixel] = np.interp(time, time[known], series[pixel][known]) if known.any() else 0
     missing &= ~missing.all(axis=-1, keepdims=True)
-    for _ in range(ROUNDS):
+    rows, cols, *within = at = np.nonzero(missing)
+    for _ in range(ROUNDS if len(rows) else 0):
         bend = np.zeros_like(series)
-        bend[..., 1:-1] = -np.diff(series, 2) / 2
-        measured = np.where(missing, 0, bend)
-        energy = dot(measured, measured) + 1e-9
-        total, weight = np.zeros_like(series), np.full_like(series, 1e-6)
+        bend[..., 1:-1] = series[..., 1:-1] - (series[..., :-2] + series[..., 2:]) / 2
+        own, bend[at] = bend[at], 0
+        energy, total, weight = dot(bend, bend) + 1e-9, 0.0, 1e-6
         for offset in OFFSETS:
             pair = ends(series.shape, offset)
-            shared = np.maximum(dot(measured[pair[0]], measured[pair[1]]), 0)
-            for here, there in (pair, pair[::-1]):
-                slope = (shared / energy[there])[..., None, None]
-                trust = (slope * (shared / energy[here])[..., None, None]) ** 2 * ~missing[there]
-                total[here] += trust * slope * bend[there]
-                weight[here] += trust
-        series += missing * (total / weight - bend)
+            shared = np.maximum(dot(bend[pair[0]], bend[pair[1]]), 0)
+            for way, (here, there) in ((1, pair), (-1, pair[::-1])):
+                slope, trust = np.zeros((2, *energy.shape), series.dtype)
+                slope[here] = shared / energy[there]
+                trust[here] = (slope[here] * shared / energy[here]) ** 2
+                row, col = (
+                    (rows + way * offset[0]) % len(trust),
+                    (cols + way * offset[1]) % trust.shape[1],
+                )
+                share = trust[rows, cols] * ~missing[row, col, *within]
+                total = total + share * slope[rows, cols] * bend[row, col, *within]
+                weight = weight + share
+        series[at] += total / weight - own

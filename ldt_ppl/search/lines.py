@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from scipy import fft, ndimage
 
+from ldt_ppl.runtime.threads import for_blocks
 from ldt_ppl.search.patches import (
     LEAST_EVIDENCE,
     PATIENCE,
@@ -33,7 +34,7 @@ LOWEST = 8  # widths: a line needs four cycles in the clip, and room for a flank
 SEED = 5.0  # times the flanks' power, in the mean of 3 × 3 pixels
 COMMON = 2.0  # a line that three quarters of the frame show this much is flicker, and no layer
 NODE = 2  # pixels: half the width of the gaps that are closed, where a wave has no amplitude
-CHUNK = 1_000_000  # values transformed at once
+CHUNK = 100_000  # values transformed at once
 
 
 class Line(NamedTuple):
@@ -51,9 +52,11 @@ def ringing_patches(video: np.ndarray, free: np.ndarray) -> list[Birth]:
     if len(video) < 4 * LOWEST:
         return []
     power = np.empty(video.shape, np.float32)
-    rows = max(CHUNK // video[:, 0].size, 1)
-    for first in range(0, len(free), rows):
-        power[:, first : first + rows] = np.abs(_waves(video[:, first : first + rows])) ** 2
+
+    def block(rows: slice) -> None:
+        np.square(np.abs(_waves(video[:, rows])), out=power[:, rows])
+
+    for_blocks(block, len(free), max(CHUNK // video[:, 0].size, 1))
     spectra = {w: _binned(power, w) for w in WIDTHS if len(power) >= 4 * LOWEST * w}
     heights, places = np.array([_highest(x, free) for x in spectra.values()]).swapaxes(0, 1)
     best, untried = heights.argmax(axis=0), free & (heights.max(axis=0) > SEED)

@@ -94,31 +94,30 @@ def _merge(
     own, change = np.empty(len(sums)), np.empty(len(first))
     for i in range(len(sums)):
         own[i] = _spread(sums[i], sums[i], 0.0, weights, work)
-    kept = gone = -1
-    for _ in range(merges):
-        best, met = -1, np.zeros(len(sums))
-        for e in range(len(first)):
-            a = first[e] = kept if first[e] == gone else first[e]
-            b = second[e] = kept if second[e] == gone else second[e]
-            if a == b:
-                continue
-            if kept in (a, b):
-                if met[a + b - kept]:  # the same pair again
-                    first[e] = b
+    kept, gone, pairs, met = -1, -1, len(first), np.zeros(len(sums))
+    for turn in range(1, merges + 1):
+        best, lowest, listed, pairs = -1, np.inf, pairs, 0
+        for e in range(listed):  # the pairs that remain move to the front
+            a = kept if first[e] == gone else first[e]
+            b = kept if second[e] == gone else second[e]
+            cost = change[e]
+            if kept < 0 or kept == a or kept == b:  # noqa: SIM109  (a tuple is slow here)
+                if a == b or (kept >= 0 and met[a + b - kept] == turn):  # the same pair again
                     continue
-                met[a + b - kept] = 1.0
-            if kept in (-1, a, b):
-                together = _spread(sums[a], sums[b], 1.0, weights, work)
-                change[e] = together - own[a] - own[b] - ties[a, b]
-            if best < 0 or change[e] < change[best]:
-                best = e
+                met[a + b - kept if kept >= 0 else 0] = turn
+                cost = _spread(sums[a], sums[b], 1.0, weights, work) - own[a] - own[b] - ties[a, b]
+            first[pairs], second[pairs], change[pairs] = a, b, cost
+            if cost < lowest:
+                best, lowest = pairs, cost
+            pairs += 1
         if best < 0:
             return
         kept, gone = first[best], second[best]
         _add(sums[kept], sums[gone], 1.0)
         own[kept] = _spread(sums[kept], sums[kept], 0.0, weights, work)
         for i in range(len(sums)):
-            ties[i, kept] = ties[kept, i] = ties[kept, i] + ties[gone, i]
+            if ties[gone, i]:
+                ties[i, kept] = ties[kept, i] = ties[kept, i] + ties[gone, i]
             groups[i] = kept if groups[i] == gone else groups[i]
 
 

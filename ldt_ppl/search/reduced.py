@@ -1,11 +1,11 @@
 """A small, complete copy of the video, in units that don't depend on its gain or offset."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from ldt_ppl.runtime.threads import for_blocks
 from ldt_ppl.search.gaps import fill_gaps
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.signals import TINY, dot
@@ -45,14 +45,12 @@ def reduce_video(footage: Footage) -> Reduced:
     rows, cols = footage.inside.shape
     mean = footage.pixel_mean.reshape(rows, cols, -1)
     inside = footage.inside[..., None]
-    area = _shrink(inside, step)
+    area = _shrink(1.0 * inside, step)
     level = _shrink(np.where(inside, mean - mean[footage.inside].mean(axis=0), 0), step)
     level /= np.sqrt(footage.variance) * np.maximum(area, 1)
 
     times = _choose_frames(footage, min(MAX_VALUES // area.size, MAX_FRAMES))
-    series = np.empty((*level.shape, len(times)), dtype=np.float32)
-    for t, frame in enumerate(block_means(footage, times, step)):
-        series[..., t] = frame
+    series = np.moveaxis(block_means(footage, times, step), 0, -1).copy()
     seen = _well_seen(np.mean(~np.isnan(series), axis=(2, 3)))
     fill_gaps(series)
     series -= series.mean(axis=-1, keepdims=True)
@@ -77,16 +75,26 @@ def _with_even_stillness(series: np.ndarray) -> np.ndarray:
     return series
 
 
-def block_means(footage: Footage, times: Iterable[int], step: int) -> Iterator[np.ndarray]:
-    """Average these frames over step × step pixels, each as (row, col, channel).
+def block_means(footage: Footage, times: np.ndarray, step: int) -> np.ndarray:
+    """Average these frames over step × step pixels, as (time, row, col, channel) float32.
 
     They are centred, in units of the video's standard deviation, and NaN where no pixel is seen.
     """
-    for time in times:
-        frame = (footage.video[time] - footage.pixel_mean).reshape(*footage.inside.shape, -1)
-        known = footage.inside[..., None] & ~np.isnan(frame)
-        count, total = _shrink(known, step), _shrink(np.where(known, frame, 0), step)
-        yield total / (np.sqrt(footage.variance) * np.where(count > 0, count, np.nan))
+    shape, sd = (*footage.inside.shape, -1), np.sqrt(footage.variance)
+    mean = np.where(footage.inside[..., None], footage.pixel_mean.reshape(shape), np.nan)
+    area = _shrink(np.ones(mean.shape), step)
+    means = np.empty((len(times), *area.shape), np.float32)
+
+    def block(part: slice) -> None:
+        for time, out in zip(times[part], means[part], strict=True):
+            frame, count = footage.video[time].reshape(shape) - mean, area
+            if step > 1 and (missing := np.isnan(frame)).any():
+                frame[missing], count = 0, area - _shrink(missing, step)
+                count[count == 0] = np.nan
+            np.divide(_shrink(frame, step), sd * count, out=out)
+
+    for_blocks(block, len(times), 16)
+    return means
 
 
 def _well_seen(share: np.ndarray) -> np.ndarray:
@@ -106,12 +114,12 @@ def nearest(seen: np.ndarray) -> tuple[np.ndarray, ...]:
 
 def _shrink(image: np.ndarray, step: int) -> np.ndarray:
     """Sums over blocks of step × step pixels."""
-    if step == 1:
-        return image * 1.0
-    total = image[::step].astype(float)
-    for k in range(1, step):
-        total[: len(image[k::step])] += image[k::step]
-    return np.add.reduceat(total, np.arange(0, image.shape[1], step), axis=1)
+    for _ in range(2 if step > 1 else 0):
+        total = image[::step].astype(float)
+        for k in range(1, step):
+            total[: len(image[k::step])] += image[k::step]
+        image = total.swapaxes(0, 1)
+    return image
 
 
 def _choose_frames(footage: Footage, most: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The checked video. Everything that takes a video from a caller passes it through here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ SOURCE_ATTRS = (
     "select",
 )
 REPEAT_SHARE = 0.1
+STILL = 1e-14  # of the largest value: a lower sd is rounding
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,15 @@ class Footage:
     @property
     def edges(self) -> np.ndarray:
         return np.array([0, *self.restarts, self.n_frames])
+
+    def with_video(self, video: np.ndarray) -> "Footage":
+        """With corrected values in place of its own, unless those have no motion left."""
+        if not (seen := seen_values(video, self.inside)).any():
+            return self
+        mean, variance = _moments(video, seen)
+        if variance <= max(STILL * np.abs(mean).max(), 1 / SCALE_LIMIT) ** 2:
+            return self
+        return replace(self, video=video, pixel_mean=mean, variance=variance)
 
     def seen(self) -> np.ndarray:
         return seen_values(self.video, self.inside)
@@ -210,7 +220,8 @@ def inside_of(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
 def check_values(video: np.ndarray, seen: np.ndarray, name: str = "video") -> None:
     if video.dtype.kind != "f":
         return
-    largest = max(np.max(video, where=seen, initial=0), -np.min(video, where=seen, initial=0))
+    values = video if seen.all() else video[seen]
+    largest = max(values.max(initial=0), -values.min(initial=0))
     if np.isinf(largest):
         raise InputError(f"{name} holds infinities. Replace them with NaN to mark them missing.")
     if float(largest) > SCALE_LIMIT:
@@ -228,15 +239,10 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
     inside = inside_of(mask, array.shape[1:3])
     seen = seen_values(array, inside)
     check_values(array, seen)
-    count = seen.sum(axis=0)
-    if not count.any():
+    if not seen.any():
         raise InputError("Every value of video is missing or masked. Pass one with data in it.")
-    repeats = int(repeated_frames(array, seen).sum())
-    mean = np.sum(array, axis=0, dtype=float, where=seen) / np.maximum(count, 1)
-    mean[count == 0] = mean[count > 0].mean()
-    squares = sum(np.sum((y - mean) ** 2, where=ok) for y, ok in zip(array, seen, strict=True))
-    variance = float(squares / count.sum())
-    if variance <= (1e-14 * np.abs(mean).max()) ** 2:
+    repeats, (mean, variance) = int(repeated_frames(array, seen).sum()), _moments(array, seen)
+    if variance <= (STILL * np.abs(mean).max()) ** 2:
         raise InputError("video has no motion: no pixel ever changes. Pass a clip that moves.")
     if variance < SCALE_LIMIT**-2:
         raise InputError(f"video varies by only {variance**0.5:.3g}. Scale it up.")
@@ -255,6 +261,20 @@ def check_footage(video: Any, mask: Any = None) -> Footage:
         rounding_variance(array, seen, getattr(video, "attrs", {})),
         tuple(clip_edges(video)[1:-1]),
     )
+
+
+def _moments(video: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, float]:
+    """A `Footage`'s `pixel_mean` and `variance`."""
+    count, whole = np.count_nonzero(seen, axis=0), seen.all(axis=tuple(range(1, seen.ndim)))
+    mean, squares = np.zeros(count.shape), 0.0
+    for y, ok, all_ok in zip(video, seen, whole, strict=True):
+        mean += y if all_ok else np.where(ok, y, 0)
+    mean /= np.maximum(count, 1)
+    mean[count == 0] = mean[count > 0].mean()
+    for y, ok, all_ok in zip(video, seen, whole, strict=True):
+        away = y - mean if all_ok else np.where(ok, y - mean, 0)
+        squares += np.einsum("i,i", away.ravel(), away.ravel())
+    return mean, float(squares / count.sum())
 
 
 def rounding_variance(video: np.ndarray, seen: np.ndarray, attrs: Mapping[str, Any]) -> float:

@@ -26,7 +26,8 @@ def repeated_frames(video: np.ndarray, seen: np.ndarray) -> np.ndarray:
     def change(t: int) -> np.ndarray:
         """From frame t to the next; 0 where either is missing."""
         both = sampled[t] & sampled[t + 1]
-        return np.subtract(sample[t + 1], sample[t], np.zeros(both.shape), where=both, dtype=float)
+        step = np.subtract(sample[t + 1], sample[t], dtype=float)
+        return step if both.all() else np.where(both, step, 0)
 
     if len(video) < 3:
         return repeated
@@ -34,7 +35,9 @@ def repeated_frames(video: np.ndarray, seen: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         squares = (change(t) ** 2 for t in range(len(video) - 1))
         blocks = np.array([np.add.reduceat(np.add.reduceat(x, rows), cols, 1) for x in squares])
-    counts = np.array([np.sum(a & b) for a, b in zip(sampled[1:], sampled[:-1], strict=True)])
+    counts = np.array(
+        [np.count_nonzero(a & b) for a, b in zip(sampled[1:], sampled[:-1], strict=True)]
+    )
     blocks = np.sqrt(blocks.reshape(len(counts), -1) / np.maximum(counts, 1)[:, None])
     sizes = np.linalg.norm(blocks, axis=1)
     quiet = ((sizes < SMALL * _change_nearby(sizes)) | (sizes == 0)) & (counts > 0)

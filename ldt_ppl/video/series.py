@@ -5,11 +5,25 @@ from functools import cached_property
 
 import numpy as np
 
+from ldt_ppl.runtime.threads import for_blocks
 from ldt_ppl.video.footage import Footage
 from ldt_ppl.video.reach import Reach
 
 LARGE, FEW = 300_000, 0.1  # values, and the share of them that may be missing
-FLOOR = 1e-6  # under a variance, as a share of the video's
+FLOOR = 1e-6  # under a noise's variance, as a share of the signal's. A still region would give 0
+BLOCK = 1000  # series that are turned at once. A power of two would thrash the cache
+
+
+def _by_series(video: np.ndarray, dtype: type) -> np.ndarray:
+    """A copy of a (time, ...) array as (M, T)."""
+    flat = video.reshape(len(video), -1)
+    result = np.empty(flat.shape[::-1], dtype)
+
+    def block(part: slice) -> None:
+        result[part] = flat[:, part].copy().T
+
+    for_blocks(block, len(result), BLOCK)
+    return result
 
 
 @dataclass(frozen=True)
@@ -43,21 +57,22 @@ class Series:
     ) -> "Series":
         """Centre a (time, row, col[, channel]) video. One already in this form is not copied."""
         frames = len(video)
-        values = np.moveaxis(video, 0, -1)
         if seen is None or seen.all():
-            visible = np.broadcast_to(True, (values.size // frames, frames))
-            stray = False
+            visible = np.broadcast_to(True, (video[0].size, frames))
+            hidden = False
         else:
-            by_pixel = np.moveaxis(np.broadcast_to(seen, video.shape), 0, -1)
-            visible = np.ascontiguousarray(by_pixel, dtype=bool).reshape(-1, frames)
-            stray = bool(np.any(values, where=~visible.reshape(values.shape)))
-        if stray or np.any(mean):
-            values = np.subtract(values, np.asarray(mean)[..., None], dtype=float, order="C")
-            if not visible.all():
-                np.copyto(values, 0.0, where=~visible.reshape(values.shape))
-        values = np.ascontiguousarray(values, dtype=float).reshape(-1, frames)
-        present = visible.any(axis=0)
-        count = visible.sum(axis=1).astype(float)
+            visible, hidden = _by_series(np.broadcast_to(seen, video.shape), bool), True
+        values = np.moveaxis(video, 0, -1)
+        in_form = values.flags.c_contiguous and values.dtype == float and not np.any(mean)
+        if in_form and not (hidden and np.any(values, where=~visible.reshape(values.shape))):
+            values = values.reshape(-1, frames)
+        else:
+            values = _by_series(video, float)
+            values -= np.broadcast_to(mean, video.shape[1:]).reshape(-1, 1)
+            if hidden:
+                np.copyto(values, 0.0, where=~visible)
+        present = visible.any(axis=0) if hidden else np.ones(frames, bool)
+        count = visible.sum(axis=1).astype(float) if hidden else np.full(len(values), float(frames))
         complete = (count == present.sum()) & (count > 0)
         return cls(
             values=values,
@@ -65,7 +80,7 @@ class Series:
             frame_shape=video.shape[1:],
             present=present,
             count=count,
-            energy=np.einsum("mt,mt->m", values, values),
+            energy=np.vecdot(values, values),
             complete=complete,
             gappy=np.flatnonzero(~complete & (count > 0)),
             edges=np.array([0, frames]) if edges is None else edges,

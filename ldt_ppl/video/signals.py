@@ -9,7 +9,7 @@ TINY = 1e-12
 
 
 def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ijct,ijct->ij", a, b)
+    return np.vecdot(a, b).sum(axis=2)
 
 
 def unit(series: np.ndarray, floor: float = 1e-3) -> np.ndarray:
@@ -40,7 +40,9 @@ def new_in_time(series: np.ndarray) -> np.ndarray:
 
 def new_in_space(series: np.ndarray) -> np.ndarray:
     """What the neighbours don't share."""
-    return series - ndimage.uniform_filter(series, 3, axes=(0, 1))
+    total = np.pad(series, [(1, 1), (1, 1), (0, 0), (0, 0)], "edge")
+    total = total[:-2] + total[1:-1] + total[2:]
+    return series - (total[:, :-2] + total[:, 1:-1] + total[:, 2:]) / 9
 
 
 def correlation(a: np.ndarray, b: np.ndarray, offset: tuple[int, int]) -> np.ndarray:

@@ -25,7 +25,7 @@ from ldt_ppl.models.start import (
     steady_lines,
     to_one_contrast,
 )
-from ldt_ppl.models.state import ABSENT, FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.state import ABSENT, Point, Problem, State, Statistics, Theta
 from ldt_ppl.models.sweep import Sweep
 from ldt_ppl.params import DYNAMICS, OF_LINES
 from ldt_ppl.statespace import stationary
@@ -33,7 +33,7 @@ from ldt_ppl.statespace.dynamics import Dynamics, Paths, average
 from ldt_ppl.statespace.linalg import floored
 from ldt_ppl.statespace.rhythms import Rhythm
 from ldt_ppl.video.reach import Reach
-from ldt_ppl.video.series import Series
+from ldt_ppl.video.series import FLOOR, Series
 
 
 def collapse(series: Series, theta: Theta, paths: Paths) -> Collapsed:

@@ -12,9 +12,9 @@ from ldt_ppl.models.ldt.sweep import LDTSweep
 from ldt_ppl.models.paths import PATHS, with_paths
 from ldt_ppl.models.predict import PointEstimate, Predictor, SharedPredictor
 from ldt_ppl.models.start import first_paths, layer_rhythms, least_squares
-from ldt_ppl.models.state import FLOOR, Point, Problem, State, Statistics, Theta
+from ldt_ppl.models.state import Point, Problem, State, Statistics, Theta
 from ldt_ppl.statespace.dynamics import Paths, average
-from ldt_ppl.video.series import Series
+from ldt_ppl.video.series import FLOOR, Series
 
 
 class LDT(Model):

@@ -89,6 +89,8 @@ def color_mix(series: Series, labels: np.ndarray, k: int) -> np.ndarray:
     of the difference between neighbours. A small layer borrows from the others.
     """
     channels, eye = series.channels, np.eye(series.channels)
+    if channels == 1:
+        return np.ones((k, 1, 1))
     pixels = np.unique(np.linspace(0, max(series.n_pixels - 2, 0), SAMPLE).astype(int))
     pair = np.stack([pixels, (pixels + 1) % series.n_pixels])
     y, seen = (x.reshape(series.n_pixels, channels, -1)[pair] for x in (series.values, series.seen))

@@ -75,46 +75,50 @@ def sweep(
 
     The log density is -½ Σ weights · errors², with (J, pixel, channel, time) errors under the
     terms of (J, pixel) `layers`. The weights are (J, pixel, channel), times (layer, time) ones and,
-    unless it is empty, `tau` for each value. `moves` are the `directions` and their `slopes`.
+    unless it is empty, `tau` for each error. `moves` are the `directions` and their `slopes`.
     Standard normal `noise` makes this a Gibbs sweep, and zeros make it a mean-field one.
     """
     (rows, cols, channels, frames), (along, mixed) = video.shape, moves
     variances, flat = np.empty(len(noise)), errors.ravel()
     most = (len(STENCIL) + 1) * len(layers) * channels
-    places, slopes = np.empty(most, np.uintp), np.empty(most)  # of the errors that read one hole
+    # The errors that read a pixel's holes: their series' starts, lags, layers, slopes and weights.
+    readers, factors, count = np.empty((3, most), np.uintp), np.empty((2, most)), np.uintp(0)
+    starts, lags, own_layers = readers[0], readers[1], readers[2]
+    slopes, pulls = factors[0], factors[1]
     for g in range(len(noise)):
         pixel, own = holes.series[g] // channels, holes.series[g] % channels
-        row, col, t, clip = pixel // cols, pixel % cols, holes.time[g], 1
-        while edges[clip] <= t:
+        row, col, t, way = pixel // cols, pixel % cols, np.uintp(holes.time[g]), int(holes.alone[g])
+        if not g or holes.series[g] != holes.series[g - 1] or way != holes.alone[g - 1]:
+            count = np.uintp(0)
+            for slot in range(len(layers)):
+                for d in range(own, channels):
+                    for k in range(terms.shape[2] + 1):
+                        r, c = row + READERS[k, 1], col + READERS[k, 2]
+                        if 0 <= r < rows and 0 <= c < cols and weights[slot, r * cols + c, d] > 0:
+                            j = own_layers[count] = layers[slot, r * cols + c]
+                            lags[count] = READERS[k, 0]
+                            starts[count] = (((slot * rows + r) * cols + c) * channels + d) * frames
+                            term = -terms[j, d, k - 1] if k else 1.0
+                            slopes[count] = mixed[j, way, own, d] * term
+                            pulls[count] = weights[slot, r * cols + c, d] * slopes[count]
+                            count += np.uintp(1)
+        clip, pull, precision = 1, 0.0, 0.0
+        while edges[clip] <= holes.time[g]:
             clip += 1
-        end, way, count = edges[clip], int(holes.alone[g]), 0
-        pull = precision = 0.0
-        for slot in range(len(layers)):
-            for d in range(own, channels):
-                for k in range(terms.shape[2] + 1):
-                    later, r, c = t + READERS[k, 0], row + READERS[k, 1], col + READERS[k, 2]
-                    if not (0 <= r < rows and 0 <= c < cols and later < end):
-                        continue
-                    i = np.uintp(r * cols + c)  # unsigned indices need no check for wrapping around
-                    weight = weights[slot, i, np.uintp(d)]
-                    if weight > 0.0:
-                        j = np.uint8(layers[slot, i])
-                        weight *= frame_weights[j, np.uintp(later)]
-                        if len(tau):
-                            weight *= tau[((r * cols + c) * channels + d) * frames + later]
-                        slope = mixed[j, way, own, d] * (
-                            -terms[j, np.uintp(d), k - 1] if k else 1.0
-                        )
-                        series = (slot * rows * cols + r * cols + c) * channels + d
-                        place = np.uintp(series * frames + later)
-                        pull -= weight * slope * flat[place]
-                        precision += weight * slope * slope
-                        places[np.uintp(count)], slopes[np.uintp(count)] = place, slope
-                        count += 1
+        end = np.uintp(edges[clip])
+        for i in range(count):
+            later = t + lags[i]
+            if later < end:
+                weight = pulls[i] * frame_weights[own_layers[i], later]
+                if len(tau):
+                    weight *= tau[starts[i] + later]
+                pull -= weight * flat[starts[i] + later]
+                precision += weight * slopes[i]
         variances[g] = 1.0 / precision
         move = pull / precision + noise[g] / np.sqrt(precision)
-        for reader in range(count):
-            flat[places[reader]] += slopes[reader] * move
+        for i in range(count):
+            if t + lags[i] < end:
+                flat[starts[i] + t + lags[i]] += slopes[i] * move
         for d in range(own, channels):
             video[row, col, d, t] += along[way, own, d] * move
     return variances

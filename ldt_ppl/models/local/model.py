@@ -67,10 +67,14 @@ class Local(_OnErrors):
         """
         if footage.video.dtype.kind != "f" or not np.isnan(footage.video).any():
             return footage.pixel_mean
-        series = Series.of(footage)
-        holes = gaps.Holes.of(series)
-        added = np.bincount(holes.series, holes.bridged(series), len(series.count))
-        return footage.pixel_mean + added.reshape(footage.frame_shape) / footage.n_frames
+        seen, mean = footage.seen(), footage.pixel_mean.copy()
+        if (some := seen.any(axis=0) & ~seen.all(axis=0)).any():
+            series = Series.from_video(
+                footage.video[:, None, some], mean[some], seen[:, None, some]
+            )
+            holes = gaps.Holes.of(series)
+            mean[some] += np.bincount(holes.series, holes.bridged(series)) / footage.n_frames
+        return mean
 
     def for_states(
         self, problem: Problem, labels: np.ndarray, k: int, pixels: np.ndarray
@@ -81,7 +85,9 @@ class Local(_OnErrors):
         errors = _filled(problem, state).each(theta).within(own, pixels)
         usual = series.seen[series.per_series(pixels)] & (stencil.ages(series.edges) == OPENING)
         if theta.n_waves:
-            errors = errors.minus(_OnErrors().fitted(errors, theta, own, state.paths).line_signal(errors))
+            errors = errors.minus(
+                _OnErrors().fitted(errors, theta, own, state.paths).line_signal(errors)
+            )
         video, seen = (x.T.reshape(-1, *errors.frame_shape) for x in (errors.values, usual))
         return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding, series.edges)
 

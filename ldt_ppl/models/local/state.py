@@ -183,7 +183,9 @@ class Filled:
         """
         layers = self.source.reach_of(len(theta.terms)).layers
         given = np.dstack([theta.terms, theta.factors, self._copies(theta)])
-        changed = np.any(given != self._last[0], axis=(1, 2)) if self._last else given[:, 0, -1] >= 0
+        changed = (
+            np.any(given != self._last[0], axis=(1, 2)) if self._last else given[:, 0, -1] >= 0
+        )
         if self._last and not changed.any():
             return self._last[1]
         out = self._last[1].values if self._last else self._blank(len(layers))
@@ -250,7 +252,10 @@ class Filled:
         errors = self._filtered(self.mixed, theta.terms, layers)
         for error, own, c in zip(errors, layers, loadings, strict=True):
             for j in np.unique(own[own >= 0]) if design.size else ():
-                signal = c.reshape(*self.alive.shape, -1)[own == j] * theta.channel_var[j, :, None] ** 0.5
+                signal = (
+                    c.reshape(*self.alive.shape, -1)[own == j]
+                    * theta.channel_var[j, :, None] ** 0.5
+                )
                 error[own == j] -= np.tensordot(signal, design[j].T * frame_var[j] ** 0.5, 1)
         layers = np.maximum(layers, 0)
         weights = (

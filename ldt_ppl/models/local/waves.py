@@ -8,7 +8,7 @@ infinite where a wave grows.
 """
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft, linalg, ndimage
 
 from ldt_ppl.video.grid import OPENING, STENCIL
 
@@ -18,7 +18,8 @@ LONGEST = 0.1  # radians a pixel: longer waves get no more weight
 WEIGHT = 0.5  # of the penalty, beside the mean squared error in units of the noise
 LARGE = 1024  # pixels: in a smaller layer the penalty has less weight
 TAPER = 8  # pixels at the frame's edge
-PAIRS = 64  # of frames, from which the clip's waves are measured
+PAIRS = 12, 64  # of frames, from which the clip's waves are measured: the fewest and the most
+VALUES = 300_000  # that they should hold
 STEPS = 8  # of Gauss-Newton, at most
 SETTLED = 3e-4  # a step that gains less ends them
 
@@ -99,18 +100,22 @@ def measured(
     have one before them, and the (time, n) directions `away` belong to the states.
     """
     (box,) = ndimage.find_objects((weights > 0).astype(np.int8))
-    u, weights, later = u[box], weights[box], later[:: len(later) // (PAIRS + 1) + 1]
+    pairs = int(np.clip(VALUES / weights.sum(), *PAIRS))
+    u, weights, later = u[box], weights[box], later[:: len(later) // (pairs + 1) + 1]
     used, at = np.unique([later, later - 1], return_inverse=True)
-    frames = np.moveaxis(u[..., used] - u @ away @ away[used].T, -1, 0) * weights
+    inside = weights > 0
+    left = u[inside]
+    left = (left[:, used] - left @ away @ away[used].T) * weights[inside, None]
     size = [max(fft.next_fast_len(n + GRID // 2, real=True), GRID) for n in weights.shape]
-    unit = np.abs(frames).max() + floor**0.5
-    now, before = fft.rfft2((frames / unit).astype(np.float32), size)[at.reshape(2, -1)]
+    unit, frames = np.abs(left).max() + floor**0.5, np.zeros((len(used), *size), np.float32)
+    frames[:, *np.nonzero(inside)] = left.T / unit
+    now, before = fft.rfft2(frames)[at.reshape(2, -1)]
     lags = fft.ifftshift(np.arange(-GRID // 2, GRID // 2))
     x = np.abs(lags) / (GRID // 2)
     bohman = (1 - x) * np.cos(np.pi * x) + np.sin(np.pi * x) / np.pi  # keeps the power positive
 
     def smoothed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        cov = fft.irfft2(np.mean(a * b.conj(), axis=0, dtype=complex), size)[np.ix_(lags, lags)]
+        cov = fft.irfft2(np.mean(a * b.conj(), axis=0).astype(complex), size)[np.ix_(lags, lags)]
         return fft.rfft2(cov * np.outer(bohman, bohman)).ravel() * unit**2 / np.sum(weights**2)
 
     power = np.abs(smoothed(now, now) + smoothed(before, before)) / 2
@@ -143,21 +148,23 @@ def best_terms(gram: np.ndarray, target: np.ndarray, area: float, terms: np.ndar
         return v @ gram @ v + weights @ (ratio + 1 / ratio - 2) + pull @ motion
 
     terms, nudges = stabilized(terms, AREAS @ target[0]), 1e-9 * np.eye(OPENING + 1)[..., None]
+    lowest, slopes = cost(terms), np.empty((len(terms), 3, len(AREAS)))
     for _ in range(STEPS):
-        a, before = polynomials(terms, GRID), cost(terms)
-        now = moments(a)
+        now = moments(a := polynomials(terms, GRID))
         logs = np.log(now[0] / target[0])
         root = np.sqrt([weights * np.cosh(logs) / now[0] ** 2, pull, pull])
         misfit = root * [now[0] * np.tanh(logs), *(now - target)[1:]]
-        re, im = (
-            np.array([root * (moments(a + z * nudge) - now) / 1e-9 for nudge in nudges])
-            for z in (1, 1j)
-        )
-        slopes = -(phases.real * re[lags] + phases.imag * im[lags]).reshape(len(terms), -1)
-        downhill = gram[1:, 0] - gram[1:, 1:] @ terms - slopes @ misfit.ravel()
-        step = np.linalg.lstsq(gram[1:, 1:] + slopes @ slopes.T, downhill)[0]
-        tries = (terms + step / 2**n for n in range(12))
-        terms = next((new for new in tries if cost(new) < before and is_stable(new)), terms)
-        if before - cost(terms) < SETTLED:
+        for lag, nudge in enumerate(nudges):
+            re, im = (root * (now - moments(a + z * nudge)) / 1e-9 for z in (1, 1j))
+            for k in np.flatnonzero(lags == lag):
+                slopes[k] = phases[k].real * re + phases[k].imag * im
+        flat, before = slopes.reshape(len(terms), -1), lowest
+        downhill = gram[1:, 0] - gram[1:, 1:] @ terms - flat @ misfit.ravel()
+        step = linalg.lstsq(gram[1:, 1:] + flat @ flat.T, downhill, lapack_driver="gelsy")[0]
+        for new in (terms + step / 2**n for n in range(12)):
+            if (after := cost(new)) < before and is_stable(new):
+                terms, lowest = new, after
+                break
+        if before - lowest < SETTLED:
             break
     return terms
