@@ -13,7 +13,7 @@ import ldt_ppl as ldt
 from ldt_ppl.camera.corrections import corrected
 from ldt_ppl.diagnostics import rand_index
 from ldt_ppl.errors import InputError, VideoWarning
-from ldt_ppl.fitting.prepare import find_corrections, fitted_and_searched
+from ldt_ppl.fitting.prepare import find_corrections, steadied
 from ldt_ppl.models import NAMES
 from ldt_ppl.record import fitted_video, layers_over
 from ldt_ppl.video.footage import check_footage
@@ -43,8 +43,8 @@ def test_the_search_sees_a_shaky_video_steadied():
     shifts = np.random.default_rng(0).integers(-2, 3, (30, 2))
     source = check_footage([np.roll(x, by, (0, 1)) for x, by in zip(CALM, shifts, strict=False)])
     with pytest.warns(VideoWarning, match="shakes"):
-        fitted, searched = fitted_and_searched(source, find_corrections(source, True))
-    assert fitted is source and searched.variance < 0.3 * source.variance
+        searched = steadied(source, find_corrections(source, True))
+    assert searched.variance < 0.3 * source.variance
 
 
 def test_a_clean_video_is_fitted_as_it_is(clean):

@@ -22,11 +22,12 @@ from scipy.special import logsumexp
 import ldt_ppl as ldt
 from ldt_ppl import models
 from ldt_ppl.fitting import em
-from ldt_ppl.fitting.schemes import Gibbs, Variational
+from ldt_ppl.fitting.schemes import BURN_IN, Gibbs, Variational
 from ldt_ppl.labels import potts
 from ldt_ppl.models import layered
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.state import Problem, State, Theta
+from ldt_ppl.sampling.steps import WholeSweep
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.video.footage import check_footage
 from ldt_ppl.video.grid import Lattice
@@ -76,6 +77,22 @@ def test_the_gibbs_e_step_matches_enumeration():
         ]
         batches.append(np.concatenate([np.ravel(part) for part in parts]))
     oracles.assert_mean(batches, exact)
+
+
+@pytest.mark.parametrize("model", ["ldt", "hierarchical"])
+def test_em_draws_what_the_step_method_draws_on_the_graph(model):
+    video, params = tiny(frames=8, gaps="random")
+    family, problem, state = set_up(model, video, params)
+    ours = Gibbs(family, problem, state, "site").draw(state, 5, np.random.default_rng(0))
+    declared = params if model == "ldt" else replace(params, loadings=None)
+    step = WholeSweep(model=getattr(ldt, f"{model}_model")(video, declared, PRIOR))
+    step.setup_chain(np.random.default_rng(0), tune=0, draws=5)
+    points = [family.point(problem, state)]
+    for _ in range(BURN_IN + 5):
+        points.append(step.step(points[-1])[0])
+    for (point, _), expected in zip(ours, points[-5:], strict=True):
+        for name in point:
+            np.testing.assert_allclose(point[name], expected[name], atol=1e-9)
 
 
 def hierarchical_draws():

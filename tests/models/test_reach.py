@@ -8,7 +8,9 @@ import pytest
 import ldt_ppl as ldt
 from ldt_ppl import models
 from ldt_ppl.labels.potts import RULED_OUT
-from ldt_ppl.models.state import Problem
+from ldt_ppl.models.local import stencil
+from ldt_ppl.models.local.state import Filled
+from ldt_ppl.models.state import ABSENT, Problem
 from ldt_ppl.video.reach import MARGIN, Reach
 from ldt_ppl.video.series import Series
 
@@ -50,6 +52,34 @@ def test_the_table_and_an_em_step_are_those_without_a_reach(name, channels, miss
     a, b = (model.maximize(problem, *model.update(problem, state)) for problem in (dense, sparse))
     np.testing.assert_allclose(a.paths.mean, b.paths.mean, atol=1e-6)
     np.testing.assert_allclose(a.theta.noise_var, b.theta.noise_var, rtol=1e-6)
+
+
+@pytest.mark.parametrize("channels", [(), (2,)])
+@pytest.mark.parametrize("changed", ["terms", "opening_var"])
+def test_errors_that_are_kept_follow_the_layers_that_change(channels, changed):
+    video = np.random.default_rng(0).standard_normal((8, *LABELS.shape, *channels)).cumsum(axis=0)
+    series = replace(Series.from_video(video), reach=Reach.around(LABELS, K))
+    theta = models.named("local").start(Problem.without_prior(series, K), LABELS, K, 0).theta
+    kept, values = Filled(series, theta.mix, ABSENT), getattr(theta, changed).copy()
+    assert kept.each(theta) is kept.each(replace(theta, terms=theta.terms.copy()))
+    values[[0, 3]] *= 1.1
+    theta = replace(theta, **{changed: values})
+    found, fresh = kept.each(theta), Filled(series, theta.mix, ABSENT).each(theta)
+    np.testing.assert_array_equal(found.values, fresh.values)
+    np.testing.assert_array_equal(found.energy, fresh.energy)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-11, 1e9, 1e30])
+def test_float32_changes_a_large_video_s_table_by_under_a_hundredth_of_a_nat(monkeypatch, scale):
+    rng, model = np.random.default_rng(0), models.named("local")
+    video = rng.standard_normal((40, *LABELS.shape)).cumsum(axis=0) + rng.normal(0, 9, (40, 1, 1))
+    problem = Problem.without_prior(Series.from_video(scale * video), 2)
+    state = model.start(problem, np.minimum(LABELS, 1), 2, 2)
+    exact = model.mean_field(problem, state)[0]
+    monkeypatch.setattr(stencil, "LARGE", 0)
+    found = model.mean_field(Problem.without_prior(problem.series, 2), state)[0]
+    assert (found != exact).any() == (scale < 1e30)
+    np.testing.assert_allclose(found, exact, rtol=0, atol=0.01)
 
 
 @pytest.mark.filterwarnings("ignore::ldt_ppl.errors.ConvergenceWarning")
