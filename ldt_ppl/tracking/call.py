@@ -18,7 +18,7 @@ from ldt_ppl.checks import (
 from ldt_ppl.errors import ConvergenceWarning, InputError
 from ldt_ppl.fitting import em
 from ldt_ppl.fitting.plan import check_layers
-from ldt_ppl.fitting.prepare import find_corrections, fitted_and_searched
+from ldt_ppl.fitting.prepare import find_corrections, fitted_and_searched, steadied
 from ldt_ppl.fitting.schemes import Gibbs
 from ldt_ppl.labels.prior import label_frames
 from ldt_ppl.models.moving.model import MODEL
@@ -31,6 +31,7 @@ from ldt_ppl.runtime.progress import Report, reporting
 from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.tracking import start
 from ldt_ppl.tracking.cells import describe
+from ldt_ppl.tracking.shaking import moved, shifts_between
 from ldt_ppl.tracking.tracks import Track, params_of, theta_of
 from ldt_ppl.video.footage import VIDEO_DIMS, Footage, check_footage, described, video_array
 from ldt_ppl.video.grid import Lattice
@@ -116,9 +117,16 @@ def track(
     corrections = find_corrections(footage, yes_or_no(correct, "correct"), False, passers=False)
     with reporting(progressbar) as report, serial_blas():
         earlier = init if isinstance(init, Track) else None
+        steady = steadied(footage, corrections)
+        shifts = np.empty((0, 2)) if steady is footage else shifts_between(steady, footage)
+        if given is not None and (given != given[0]).any():
+            given = moved(given, -shifts, footage.inside)
         result = _solve(
-            *fitted_and_searched(footage, corrections), k, given, earlier, limits, rng, report
+            *fitted_and_searched(steady, corrections), k, given, earlier, limits, rng, report
         )
+    if len(shifts):
+        for x in (result.labels, result.label_probs, result.idata["posterior/labels"]):
+            x.values = moved(x.values, shifts, footage.inside)
     result = replace(result, video=described(video, footage.video), corrections=corrections)
     if not result.converged:
         stop = (

@@ -10,7 +10,7 @@ import xarray as xr
 
 from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.write import without_blanks, write_frames
-from ldt_ppl.fitting.prepare import fitted_and_searched
+from ldt_ppl.fitting.prepare import fitted_and_searched, steadied
 from ldt_ppl.labels import pictures
 from ldt_ppl.models.moving.model import MovingTheta
 from ldt_ppl.models.state import Theta
@@ -145,6 +145,7 @@ class Track:
         -------
         pymc.Model
             Its one free variable is `labels`. Start it from this track's, with `initvals`.
+            If the camera shook, it is the model of the steadied frames.
 
         Examples
         --------
@@ -159,7 +160,9 @@ class Track:
         from ldt_ppl.models.moving.graph import declare
 
         source = check_footage(self.video, self.labels.values[0] < 0)
-        footage, searched = fitted_and_searched(source, self.corrections)
+        footage, searched = fitted_and_searched(
+            steadied(source, self.corrections), self.corrections
+        )
         with serial_blas():
             prior = label_prior(footage, describe(searched)[1], self.frame_coupling)
         seen = np.isfinite(footage.video)

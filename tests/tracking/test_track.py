@@ -3,6 +3,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import ndimage
 
 import ldt_ppl as ldt
 from ldt_ppl.cli import main
@@ -45,6 +46,28 @@ def test_a_patch_is_followed_as_it_enters_and_crosses(moving):
     assert moving.areas[0, patch] < moving.areas[-1, patch] / 3
     true = [np.argwhere(frame == 1).mean(axis=0) for frame in TRUTH[10:-5]]
     np.testing.assert_allclose(moving.centers[10:-5, patch], true, atol=2.5)
+
+
+def test_the_labels_of_a_shaky_clip_belong_to_its_own_frames():
+    rng, steady = np.random.default_rng(0), np.zeros((24, 56, 56), np.int8)
+    steady[:, 18:38, 18:38] = 1
+    wall = ndimage.gaussian_filter(rng.normal(0, 100, (56, 56)), 1.5)
+    water = ndimage.gaussian_filter(rng.normal(0, 200, steady.shape), 1)
+    video = np.where(steady, water, wall) + rng.normal(size=steady.shape)
+    shifts = rng.integers(-3, 4, (len(video), 2))
+    video, truth = (
+        np.array([np.roll(*pair, (0, 1)) for pair in zip(x, shifts, strict=True)])
+        for x in (video, steady)
+    )
+    mask = np.indices(wall.shape).max(axis=0) < 6
+    with pytest.warns(VideoWarning, match="shakes"):
+        found = quick(video, mask=mask)
+        again = quick(video, init=found)
+    assert np.array_equal(found.video, video) and ((found.labels < 0) == mask).all()
+    draw = found.idata.posterior["labels"][0, 0]
+    likeliest = found.label_probs.argmax("layer").where(~mask, -1)
+    for labels in (found.labels, draw, likeliest, again.labels):
+        assert wrong(labels, truth) < wrong(labels, steady) - 0.01
 
 
 def test_a_patch_that_moves_counts_as_a_layer():
