@@ -34,6 +34,9 @@ def reference() -> dict[str, str]:
     for name in MODULES:
         options = "    options: {show_root_heading: false, show_root_toc_entry: false}"
         pages[name] = f"# ldt_ppl.{name}\n\n{note}\n\n::: ldt_ppl.{name}\n{options}\n"
+        if (stub := ROOT / f"ldt_ppl/{name}/__init__.pyi").exists():  # its names load on first use
+            for member in sorted(re.findall(r" as (\w+)", stub.read_text())):
+                pages[name] += f"\n::: ldt_ppl.{name}.{member}\n"
     return pages
 
 

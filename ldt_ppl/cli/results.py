@@ -13,7 +13,7 @@ from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.outputs import Stage
 from ldt_ppl.labels import pictures
 from ldt_ppl.record import FitRecord, layers_over, typical_frame
-from ldt_ppl.video.lengths import area_unit
+from ldt_ppl.video.lengths import PIXELS, area_unit
 
 LISTED = 12  # the most layers in the printout and in the legend
 _HEADINGS = ["right", "up and right", "up", "up and left"]  # anticlockwise, 45° apart
@@ -45,14 +45,17 @@ def describe(layers: pd.DataFrame) -> tuple[list[str], dict[int, str]]:
     unit = layers["length_unit"].iloc[0]
     rows, legend = [("layer", "colour", "area", "rhythm", "motion")], {}
     for layer, row in layers.nlargest(LISTED, "area").sort_index().iterrows():
-        share, peak, speed = f"{row['share']:.1%}", row["peak_frequency"], row.get("drift_speed")
+        share = "<0.1%" if 0 < row["share"] < 0.001 else f"{row['share']:.1%}"
+        peak, speed = row["peak_frequency"], row.get("drift_speed")
         rhythm = f"{_rounded(peak)} {frequency}" if peak > 0 else ""
         motion = ""
         if pd.notna(speed):
             angle = row["drift_direction"]
             heading = _HEADINGS[round(angle / 45) % 8]
             motion = f"{_rounded(speed)} {unit} a {per}, {heading} ({round(angle)}°)"
-        size = f"{row['area']:,.0f}" if row["area"] >= 100 else _rounded(row["area"])
+        size = (
+            f"{row['area']:,.0f}" if row["area"] >= 100 or unit == PIXELS else _rounded(row["area"])
+        )
         area, colour = (
             f"{share} ({size} {area_unit(unit)})",
             pictures.color_name(layer),

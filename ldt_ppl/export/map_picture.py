@@ -19,7 +19,7 @@ def panels(found: xr.Dataset) -> list[Panel]:
     frequency, flow, amplitude = found["peak_frequency"], found["flow"], found["amplitude"]
     speed = flow.reduce(np.linalg.norm, "axis").assign_attrs(flow.attrs)
     each: list[Panel] = [
-        ("Frequency", frequency, "turbo", _limits(frequency.values)),
+        ("Frequency", frequency, "turbo", _limits(frequency.values, 0.15)),
         ("Flow", speed, "viridis", (0, _limits(speed.values)[1])),
         ("Amplitude", amplitude, "plasma", (0, _limits(amplitude.values)[1])),
         ("Phase", found["phase"], "hsv", (-np.pi, np.pi)),
@@ -27,12 +27,15 @@ def panels(found: xr.Dataset) -> list[Panel]:
     return [(name + ": none found" * (not x.count()), x, a, b) for name, x, a, b in each]
 
 
-def _limits(values: np.ndarray) -> tuple[float, float]:
-    """At least a tenth apart, so that the noise of an even map doesn't look like a pattern."""
+def _limits(values: np.ndarray, spare: float = 0.0) -> tuple[float, float]:
+    """At least a tenth apart, so that the noise of an even map doesn't look like a pattern.
+
+    A share is to `spare` at each end, where a map's colours may be as dark as the scene.
+    """
     known = values[np.isfinite(values)]
     low, high = np.percentile(known, SHOWN) if len(known) else (0, 1)
-    margin = max(0.1 * high - (high - low), 0) / 2
-    return low - margin, high + margin
+    margin = max((0.1 * high - (high - low)) / 2, spare * (high - low))
+    return max(low - margin, 0), high + margin
 
 
 def arrows(found: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -74,11 +77,13 @@ def map_picture(found: xr.Dataset) -> Image.Image:
         sheet.paste(Image.fromarray(picture), (left, top))
         if values.count():
             title, tall = f"{title} ({values.units})", max(rows, 100)
+            title += f", median {float(values.median()):.3g}" * (index < 2)
             bar = Image.fromarray(ramp[::-1, None]).resize((14, tall))
             sheet.paste(bar, (left + cols + 8, top))
-            for part in np.linspace(0, 1, 5):
-                text = f"{low + part * (high - low):.3g}"
-                pen.text((left + cols + 26, top + (1 - part) * tall), text, "black", font, "lm")
+            step = bar_length(1.5 * (high - low))
+            for tick in step * np.arange(-(-low // step), high // step + 1) + 0.0:
+                place = left + cols + 26, top + tall * (high - tick) / (high - low)
+                pen.text(place, f"{tick:.4g}", "black", font, "lm")
         pen.text((left, top - 8), title.replace("µ", "u"), "black", font, "ls")  # the font has no µ
         if unit != PIXELS:
             across = found.attrs["pixel_sides"][1] * scene.shape[1]

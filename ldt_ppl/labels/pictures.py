@@ -31,6 +31,7 @@ def _color(layer: int) -> list[float]:
 
 PALETTE = np.array([*map(_color, range(MAX_LAYERS)), [0, 0, 0]]).astype(np.uint8)  # -1 is black
 TINT = 0.4
+NUMBER, HIDDEN = 16, 300  # pixels: the height of a layer's number, and an area that it would hide
 
 
 def color_name(layer: int) -> str:
@@ -110,6 +111,9 @@ def with_legend(picture: np.ndarray, labels: np.ndarray, captions: Mapping[int, 
     interior = ndimage.morphological_gradient(padded.astype(int), 3) == 0
     depth = ndimage.distance_transform_edt(interior)[1:-1, 1:-1]
     for layer, place in zip(present, ndimage.maximum_position(depth, labels, present), strict=True):
-        row, col = np.clip(np.add(place, 0.5) * rows / len(labels), 8, (rows - 8, cols - 8))
+        row, col = np.add(place, 0.5) * (zoom := rows / len(labels))
+        if np.count_nonzero(labels == layer) * zoom**2 < HIDDEN:
+            row += NUMBER if row < 2 * NUMBER else -NUMBER
+        row, col = np.clip([row, col], 8, (rows - 8, cols - 8))
         pen.text((col, row), str(layer), "white", font, "mm", stroke_width=2, stroke_fill="black")
     return np.asarray(sheet)

@@ -187,16 +187,12 @@ def test_a_fit_of_format_1_opens_predicts_and_continues(run, model):
     assert again.model == model and (again.labels == old.labels).mean() > 0.9
 
 
-@pytest.mark.parametrize(
-    "line", ["--help", "segment a.mp4 --layrs 2", "segment a.mp4 --layers 2 --out b"]
-)
-def test_help_and_typos_are_answered_without_pymc(tmp_path, line):
-    code = "import atexit, sys; atexit.register(lambda: print('pymc' in sys.modules))\n"
-    code += "from ldt_ppl.cli import main; main()"
-    done = subprocess.run(
-        [sys.executable, "-c", code, *line.split()], capture_output=True, cwd=tmp_path
-    )
-    assert done.stdout.endswith(b"False\n") and b"ldt-ppl" in done.stdout + done.stderr
+@pytest.mark.parametrize("line", ["segment clip.mp4 --layrs 2", "segment clip.mp4 --max-iter 1"])
+def test_segment_loads_none_of_the_slow_libraries(run, line):
+    slow = {"pymc", "pytensor", "arviz", "matplotlib", "sklearn", "scipy.stats", "scipy.signal"}
+    code = f"import sys; from ldt_ppl.cli import main; print(main(), {slow} & {{*sys.modules}})"
+    said = subprocess.check_output([sys.executable, "-c", code, *line.split()], text=True)
+    assert said.endswith("2 set()\n" if "layrs" in line else "0 set()\n")
 
 
 def test_help_imports_no_array_library():

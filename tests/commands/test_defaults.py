@@ -189,6 +189,16 @@ def test_words_for_many_layers_and_for_each_direction():
     assert headings == ["up", "left", "down and right"]
 
 
+def test_a_speck_is_neither_hidden_by_its_number_nor_rounded_away():
+    labels = np.zeros((240, 240), int)
+    labels[100:103, 100:103] = 1
+    picture = pictures.overlay(np.zeros(labels.shape), labels)
+    sheet = pictures.with_legend(picture, labels, {1: "Layer 1"})
+    np.testing.assert_array_equal(sheet[200:206, 200:206], picture[200:206, 200:206])
+    layers = pd.DataFrame({"area": [9.4], "share": 2e-4, "peak_frequency": 0.0})
+    assert "<0.1% (9 pixels)" in describe(layers.assign(time_unit="s", length_unit="pixels"))[0][2]
+
+
 def test_each_layer_has_its_own_colour_and_the_legend_leaves_the_picture_in_view():
     assert len(np.unique(pictures.PALETTE, axis=0)) == len(pictures.PALETTE)
     labels = np.arange(120).reshape(10, 12).repeat(4, axis=0).repeat(4, axis=1)

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 
 import av
@@ -351,8 +349,3 @@ def test_arrays_keep_their_dtype_values_and_nan(tmp_path, kind, dtype, order):
 def test_an_archives_only_array_is_the_video(tmp_path):
     np.savez(tmp_path / "clip.npz", waves())
     assert_same(read_video(tmp_path / "clip.npz"), waves())
-
-
-def test_video_files_need_no_pymc():
-    code = "import sys, ldt_ppl.files.read, ldt_ppl.files.write; print('pymc' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

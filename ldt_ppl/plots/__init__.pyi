@@ -1,0 +1,12 @@
+from .fields import maps as maps
+from .fields import modes as modes
+from .layers import alternatives as alternatives
+from .layers import disagreement as disagreement
+from .layers import labels as labels
+from .layers import segmentation as segmentation
+from .layers import uncertainty as uncertainty
+from .motion import dynamics as dynamics
+from .motion import predictive_check as predictive_check
+from .playing import play as play
+from .timelines import history as history
+from .timelines import surprise as surprise
