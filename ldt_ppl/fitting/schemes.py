@@ -64,6 +64,8 @@ class Gibbs(Scheme):
     def __init__(self, model: Model, problem: Problem, state: State, label_update: str) -> None:
         super().__init__(model, problem, state, label_update)
         self.updates, self._turns = potts.LABEL_UPDATES[label_update], itertools.count()
+        choices = np.sum(problem.series.reach_of(len(state.probs)).layers >= 0, axis=0)
+        self.movable = problem.field._replace(inside=problem.field.inside & (choices > 1))
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
 
     def _sweep(
@@ -76,7 +78,7 @@ class Gibbs(Scheme):
         def relabel(table: np.ndarray) -> np.ndarray:
             labels = before = point["labels"].astype(np.int16).ravel()
             for update in self.updates:
-                labels = update(field, table, labels, rng)
+                labels = update(self.movable, table, labels, rng)
             paths = Paths(point.get("states", state.paths.mean))
             log_prior = model.path_log_prior(state.theta, paths, series.edges)
             stats.update(draw_stats(field, table, labels, before, log_prior))

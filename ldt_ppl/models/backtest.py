@@ -81,10 +81,12 @@ def _predicting_best(model: Model, problem: Problem, labels: np.ndarray, k: int)
     if (trial := _trial(series, labels.ravel()[pixels], min(k, LAYERS))) is None:
         return model.state_dims[0]
     sizes = [n for n in model.state_dims if n <= trial.past.present.sum() // 2]
-    scores = np.array(
-        [trial.predictor(judge, n).log_predictive(trial.following).sum() for n in sizes]
-    )
-    return sizes[np.argmax(scores >= scores.max() - model.worthwhile * trial.following.count.sum())]
+    scores, values = list[float](), trial.following.count.sum()
+    for n in sizes:
+        scores.append(trial.predictor(judge, n).log_predictive(trial.following).sum() / values)
+        if not sizes[0] and n and scores[-1] < scores[0] + model.worthwhile / 3:
+            break  # the strongest states are worth so little that twice as many more won't do
+    return sizes[np.argmax(np.array(scores) >= max(scores) - model.worthwhile)]
 
 
 def own_variance(predictor: Predictor) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Everything about a video that the search needs, whatever the number of layers."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import ndimage
@@ -37,10 +37,15 @@ class CellGraph:
     motion: np.ndarray  # (cell,): from 0 for a cell that stands still, to 1
     known: np.ndarray  # (cell,): the layer that the caller gave, or -1
 
-    @property
+    @cached_property
     def emphasis(self) -> np.ndarray:
-        """(descriptor,): 1, but for the shared states of independent pixels."""
-        return 1 + EMPHASIS * (1 - self.tied) ** 2 * np.equal(DESCRIPTORS, "shared_states")
+        """(descriptor,): 1, but for the shared states of independent pixels.
+
+        Those don't show how loud a cell is, so they yield where the activity differs more.
+        """
+        spread = dict(zip(DESCRIPTORS, (self.area @ self.descriptors**2).max(axis=1), strict=True))
+        lead = min(spread["shared_states"] / (spread["activity"] + TINY), 1)
+        return 1 + EMPHASIS * (lead * (1 - self.tied)) ** 2 * np.equal(DESCRIPTORS, "shared_states")
 
 
 @dataclass(frozen=True)

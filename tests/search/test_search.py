@@ -183,6 +183,13 @@ def test_motion_that_is_invisible_in_grey(stripes):
     assert rand_index(start(colour, 3), labels) > 0.98
 
 
+@pytest.mark.parametrize(("loudness", "k"), [(1.5, 2), (3, 2), (30, None)])
+def test_a_region_of_independent_pixels_that_is_only_louder(loudness, k):
+    square = np.pad(np.ones((20, 20), int), 18)
+    video = np.random.default_rng(0).normal(size=(60, 56, 56)) * loudness**square
+    assert rand_index(explore(check_footage(video), k).labels, square) > 0.97
+
+
 def test_a_saturated_half_is_a_layer(stripes):
     video = stripes[0][:, :, 16:32].copy()
     video[:, 24:] = 255

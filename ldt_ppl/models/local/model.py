@@ -65,13 +65,10 @@ class Local(_OnErrors):
         The error of the seen values' mean differs from one pixel to the next, and in a smooth
         texture it would outweigh the innovations.
         """
-        if footage.video.dtype.kind != "f" or not np.isnan(footage.video).any():
-            return footage.pixel_mean
         seen, mean = footage.seen(), footage.pixel_mean.copy()
         if (some := seen.any(axis=0) & ~seen.all(axis=0)).any():
-            series = Series.from_video(
-                footage.video[:, None, some], mean[some], seen[:, None, some]
-            )
+            video, seen = footage.video[:, None, some], seen[:, None, some]
+            series = Series.from_video(video, mean[some], seen)
             holes = gaps.Holes.of(series)
             mean[some] += np.bincount(holes.series, holes.bridged(series)) / footage.n_frames
         return mean
@@ -85,9 +82,8 @@ class Local(_OnErrors):
         errors = _filled(problem, state).each(theta).within(own, pixels)
         usual = series.seen[series.per_series(pixels)] & (stencil.ages(series.edges) == OPENING)
         if theta.n_waves:
-            errors = errors.minus(
-                _OnErrors().fitted(errors, theta, own, state.paths).line_signal(errors)
-            )
+            fitted = _OnErrors().fitted(errors, theta, own, state.paths)
+            errors = errors.minus(fitted.line_signal(errors))
         video, seen = (x.T.reshape(-1, *errors.frame_shape) for x in (errors.values, usual))
         return _OnErrors(), Series.from_video(video, 0.0, seen, series.rounding, series.edges)
 
@@ -270,16 +266,19 @@ class Local(_OnErrors):
         """
         theta, series = _local(state.theta), problem.series
         labels = state.labels(problem.lattice).ravel()
-        sampled = _thinned(problem, potts.one_hot(labels, len(theta.terms))).any(axis=0)
-        some = np.where(sampled, labels, -1)
-        errors = Filled.kept(problem.memo, series, theta.mix, _state(state).gaps).own(theta, some)
+        some = _thinned(problem, potts.one_hot(labels, len(theta.terms))).any(axis=0)
+        filled, labels = (
+            Filled.kept(problem.memo, series, theta.mix, _state(state).gaps),
+            labels[some],
+        )
+        errors = filled.each(theta).within(labels, some)
         fitted = Hierarchical.pixels(self, errors, theta, labels, state.paths)
-        sds = series.per_series(np.sqrt(fitted.scales * theta.noise_var[labels]))[:, None]
-        usual, dofs = stencil.ages(series.edges) == OPENING, []
+        sds, dofs = np.sqrt(fitted.scales * theta.noise_var[labels])[:, None], []
+        usual = series.seen[:: series.channels][some] & (stencil.ages(series.edges) == OPENING)
         for j, x in enumerate(theta.lines.after(state.paths).mean):
-            rows = np.flatnonzero(some == j) * series.channels
-            left = (errors.values[rows] - fitted.loadings[rows] @ x.T) / sds[rows]
-            dofs.append(tails.likeliest_dof(left[series.seen[rows] & usual]))
+            rows = (own := np.flatnonzero(labels == j)) * series.channels
+            left = (errors.values[rows] - fitted.loadings[rows] @ x.T) / sds[own]
+            dofs.append(tails.likeliest_dof(left[usual[own]]))
         return replace(theta, noise_dof=np.array(dofs))
 
     def forecast_entropy(self, problem: Problem, state: State) -> np.ndarray:
