@@ -4,13 +4,13 @@
     python benchmarks/monitoring.py textures DIR
     python benchmarks/monitoring.py fitted DIR
     python benchmarks/monitoring.py unusual DIR
-    python benchmarks/monitoring.py speed
+    python benchmarks/monitoring.py speed [DIR]
     python benchmarks/monitoring.py memory
 
-For `events`, DIR holds colour clips, each beside an .npz with `truth` (0 background, 1 foreground,
-255 not labelled) and `train`, the number of frames to learn from. For `textures` it holds .npz
-files with a grey `video`; `fitted` takes those that also have a `foreground` mask, and `unusual`
-those with a mask of that name.
+For `events` and `speed`, DIR holds colour clips, each beside an .npz with `truth` (0 background,
+1 foreground, 255 not labelled) and `train`, the number of frames to learn from. For `textures` it
+holds .npz files with a grey `video`; `fitted` takes those that also have a `foreground` mask, and
+`unusual` those with a mask of that name.
 
 OpenCV runs on the whole clip with its defaults, shadows counted as
 background, and then a 5×5 median.
@@ -22,7 +22,9 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -201,17 +203,32 @@ def walked_rings(shape: tuple[int, int], frames: int) -> tuple[Any, np.ndarray]:
 
 
 def speed(args: argparse.Namespace) -> pd.DataFrame:
-    """CPU time on one thread, at 240×320 in colour."""
-    fit, video = walked_rings((240, 320), 150)
-    began = time.process_time()
-    runs = {"ours": fit.monitor_stream(video)}
-    print(f"Learning the scene took {time.process_time() - began:.1f} s.")
-    runs |= {name: map(create().apply, video) for name, create in SUBTRACTORS.items()}
-    rows = {}
-    for name, run in runs.items():
-        began = time.process_time()
-        rows[name] = sum(1 for _ in run) / (time.process_time() - began)
-    return pd.Series(rows).to_frame("frames a second")
+    """Frames a second of CPU time on one thread, the best of three runs, and seconds to learn."""
+    cases, rows = {"rings": walked_rings((240, 320), 150)}, {}
+    for path in sorted(args.folder.glob("*.mp4")) if args.folder else ():
+        video, train = ldt.read_video(path, color=True), np.load(path.with_suffix(".npz"))["train"]
+        cases[path.stem] = fit_of(video.values[:train], args), video.values[train:]
+    for name, (fit, video) in cases.items():
+        starts = {"ours": partial(fit.monitor_stream, video)}
+        starts |= {k: partial(subtracting, k, fit.video.values, video) for k in SUBTRACTORS}
+        times = pd.DataFrame([{k: timed(x) for k, x in starts.items()} for _ in range(3)])
+        rates = {k: len(video) / min(run for _, run in times[k]) for k in times}
+        rows[name, video.shape[1:3]] = rates | {"learning (s)": min(times["ours"])[0]}
+    return pd.DataFrame(rows).T
+
+
+def subtracting(name: str, training: np.ndarray, video: np.ndarray) -> Iterator:
+    apply = SUBTRACTORS[name]().apply
+    for frame in training:
+        apply(frame)
+    return map(apply, video)
+
+
+def timed(start: Callable[[], Iterator]) -> tuple[float, float]:
+    """The CPU seconds to learn a scene, and then to watch its frames."""
+    began, frames, learned = time.process_time(), start(), time.process_time()
+    deque(frames, 0)
+    return learned - began, time.process_time() - learned
 
 
 def memory(args: argparse.Namespace) -> pd.DataFrame:
@@ -243,8 +260,8 @@ def main() -> None:
     parser.add_argument("--harder", action="store_true", help="also add shake, rain and exposure")
     parser.add_argument("--sheet", type=Path, help="save some overlays of each clip")
     args = parser.parse_args()
-    if (args.folder is None) != (args.part in ("speed", "memory")):
-        parser.error("speed and memory take no folder, and the others one")
+    if args.part != "speed" and (args.folder is None) != (args.part == "memory"):
+        parser.error("memory takes no folder, speed may take one, and the others need one")
     cv2.setNumThreads(1)
     print(parts[args.part](args).round(3).to_string())
 

@@ -48,7 +48,7 @@ class Levels:
         levels, known = array.astype(np.result_type(array, np.float32), order="C"), self._inside
         if array.dtype.kind == "f":
             known = known & ~np.isnan(levels).any(axis=0)
-            check_values(levels, known, name)
+            check_values(levels, np.broadcast_to(known, levels.shape), name)
             levels.clip(self.black - LIMIT * self.step, self.black + LIMIT * self.step, out=levels)
         levels -= self.black
         levels /= self.step

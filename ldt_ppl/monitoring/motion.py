@@ -20,8 +20,10 @@ from ldt_ppl.monitoring.images import blurred, grown
 from ldt_ppl.runtime.compiling import kernel
 
 CELL, ERRORS = 4, 16
+LANES = 32  # a loop over a multiple of so many values has no slow remainder
 DELAY = 6  # later frames that are seen before a frame is judged
 WEIGHTS = np.array([0.6, 1, 1, 0.7, 0.4], np.float32)  # of stretches of 4 frames, newest first
+DETAIL = np.array([[0.5, -0.75, 0], [-0.75, 1, 0], [0, 0, 0]], np.float32)  # what neighbours miss
 POOL, SURROUND = 1.0, 4.0  # sds, in cells
 FLOOR = 0.5  # levels; errors smaller than this are all alike
 RATE = 0.04  # how much of a cell's usual motion each pair of frames renews
@@ -46,83 +48,89 @@ def describe(greys: list[np.ndarray], mean: np.ndarray, terms: LocalTerms) -> np
     It takes the last three frames, newest first, and their pixels' means.
     """
     reach = int(np.abs(terms.offsets[:, 1:]).max(initial=2))
-    padded = np.empty((4, *np.add(mean.shape, 2 * reach)), np.float32)
-    for image, out in zip((*greys, mean), padded, strict=True):
+    padded = np.empty((5, *np.add(mean.shape, 2 * reach)), np.float32)
+    for image, out in zip([*(x - mean for x in greys), *greys[:2]], padded, strict=True):
         cv2.copyMakeBorder(image, reach, reach, reach, reach, cv2.BORDER_REFLECT, out)
-    return np.log(_errors(padded[:2], padded[:3] - padded[3], reach, terms) + FLOOR)
+    for grey in padded[3:]:
+        grey[:] = cv2.filter2D(grey, -1, DETAIL)
+    return cv2.log(_errors(padded, reach, terms) + FLOOR)
 
 
 @kernel(fastmath=True)
-def _errors(greys: np.ndarray, padded: np.ndarray, reach: int, terms: LocalTerms) -> np.ndarray:
-    """Their mean sizes in each whole cell. Those of the local terms are from one row of it."""
-    (weights, offsets, labels), now, last = terms, padded[0], padded[1]
-    rows, cols = labels.shape[0] // CELL, labels.shape[1] // CELL
+def _errors(padded: np.ndarray, reach: int, terms: LocalTerms) -> np.ndarray:
+    """Their mean sizes in each whole cell. Those of the local terms are from one row of it.
+
+    `padded` holds three frames less their means, and then the fine detail of two.
+    """
+    (weights, offsets, labels), flat, (_, height, down) = terms, padded.ravel(), padded.shape
+    rows, cols, back = labels.shape[0] // CELL, labels.shape[1] // CELL, height * down
     out, width = np.empty((rows, cols, ERRORS), np.float32), cols * CELL
-    sums, left = np.empty((ERRORS, width), np.float32), np.empty(width, np.float32)
-    half, most, fade = np.float32(0.5), np.float32(0.75), np.float32(0.8)
-    detail = np.empty_like(padded[:2])
-    for lag, r in np.ndindex(2, len(now) - 1):
-        above, below, own = greys[lag, r], greys[lag, r + 1], detail[lag, r + 1, 1:]
-        for i in range(len(own)):
-            own[i] = below[i + 1] + half * above[i] - most * (below[i] + above[i + 1])
-    for row in range(rows * CELL):
-        if row % CELL == 0:
-            sums[:] = 0
-        r, first = row + reach, 0
-        x, west, north = now[r, reach:], now[r, reach - 1 :], now[r - 1, reach:]
-        corner, before, fine = now[r - 1, reach - 1 :], last[r, reach:], detail[0, r, reach:]
-        for k, (a, b) in enumerate(((x, before), (x, west), (x, north))):
+    sums, left = np.empty((ERRORS, width), np.float32), np.empty(width + LANES, np.float32)
+    for row in range(rows):
+        sums[:] = 0
+        for r in range(CELL * row, CELL * row + CELL):
+            x = (r + reach) * down + reach
+            fine = x + 3 * back
+            for k in range(3):
+                _add_sizes(sums, k, flat, x, x + (back, -1, -down)[k], 1.0)
+            _add_sizes(sums, 3, flat, x, x, 0.0)
+            _add_sizes(sums, 4, flat, fine, fine, 0.0)
             for i in range(width):
-                sums[k, i] += abs(a[i] - b[i])
-        for k, a in enumerate((x, fine)):
-            for i in range(width):
-                sums[3 + k, i] += abs(a[i])
-        for i in range(width):
-            sums[5, i] += abs(x[i] - west[i] - north[i] + corner[i])
-        for k in range(9):
-            b = detail[1, r + k // 3 - 1, reach + k % 3 - 1 :]
-            for i in range(width):
-                sums[6 + k, i] += abs(fine[i] - fade * b[i])
-        for end in range(1, width + 1 if row % CELL == 1 else 0):
-            if end == width or labels[row, end] != labels[row, first]:  # a run of one layer
-                run, a = left[first:end], x[first:]
-                for i in range(len(run)):
-                    run[i] = a[i]
+                slope = _at(flat, x + i) - _at(flat, x + i - 1)
+                sums[5, i] += abs(slope - _at(flat, x + i - down) + _at(flat, x + i - down - 1))
+            for k in range(9):
+                before = fine + back + (k // 3 - 1) * down + k % 3 - 1
+                _add_sizes(sums, 6 + k, flat, fine, before, 0.8)
+        own, x, first = labels[CELL * row + 1], (CELL * row + 1 + reach) * down + reach, 0
+        for end in range(1, width + 1):
+            if end == width or own[end] != own[first]:  # a run of one layer
+                left[:] = 0
                 for k in range(len(offsets)):
-                    b = padded[offsets[k, 0], r + offsets[k, 1], reach + first + offsets[k, 2] :]
-                    weight = weights[labels[row, first], k]
-                    for i in range(len(run)):
-                        run[i] -= weight * b[i]
+                    b = x + first + offsets[k, 0] * back + offsets[k, 1] * down + offsets[k, 2]
+                    weight = weights[own[first], k]
+                    for i in range(-((first - end) // LANES) * LANES):
+                        left[i] += weight * _at(flat, b + i)
+                for i in range(first, end):
+                    sums[15, i] = CELL * abs(_at(flat, x + i) - left[i - first])
                 first = end
-        if row % CELL == CELL - 1:
-            for i in range(width):
-                sums[15, i] = CELL * abs(left[i])
+        for col in range(cols):
             for k in range(ERRORS):
-                s, means = sums[k], out[row // CELL, :, k]
-                for col in range(cols):
-                    i = CELL * col
-                    means[col] = (s[i] + s[i + 1] + s[i + 2] + s[i + 3]) * np.float32(1 / CELL**2)
+                i = CELL * col
+                total = sums[k, i] + sums[k, i + 1] + sums[k, i + 2] + sums[k, i + 3]
+                out[row, col, k] = total * np.float32(1 / CELL**2)
     return out
+
+
+@kernel(inline="always")
+def _at(flat: np.ndarray, place: int) -> float:
+    """An unsigned index needs no check for wrapping around, and so can be vectorised."""
+    return flat[np.uintp(place)]
+
+
+@kernel(fastmath=True)
+def _add_sizes(sums: np.ndarray, k: int, flat: np.ndarray, a: int, b: int, gain: float) -> None:
+    """Add to `sums[k]` the errors of predicting the values from `a` on by those from `b` on."""
+    for i in range(sums.shape[1]):
+        sums[k, i] += abs(flat[np.uintp(a + i)] - np.float32(gain) * flat[np.uintp(b + i)])
 
 
 @kernel(fastmath=True)
 def _path_sizes(stretches: np.ndarray) -> np.ndarray:
     """The largest mean square along any path, of (stretch, row, col, error) departures."""
-    count, rows, cols, _ = stretches.shape
+    (count, rows, cols, _), flat = stretches.shape, stretches.ravel()
     out, total = np.zeros((rows, cols), np.float32), np.empty(cols * ERRORS, np.float32)
     for row, down, right in np.ndindex(rows, 3, 3):
         total[:] = 0
         for k in range(count):
             r, shift = row + (k - 1) * (down - 1), (k - 1) * (right - 1) * ERRORS
-            if 0 <= r < rows:
-                source, to = stretches[k, r].reshape(-1)[max(shift, 0) :], total[max(-shift, 0) :]
-                for i in range(len(total) - abs(shift)):
-                    to[i] += WEIGHTS[k] * source[i]
+            source, to = (k * rows + r) * len(total) + max(shift, 0), max(-shift, 0)
+            for i in range(len(total) - abs(shift) if 0 <= r < rows else 0):
+                total[np.uintp(to + i)] += WEIGHTS[k] * flat[np.uintp(source + i)]
         share = np.float32((STILL if down == right == 1 else 1) / ERRORS)
         for col in range(cols):
-            size, own = np.float32(0), total[col * ERRORS :]
+            size = np.float32(0)
             for i in range(ERRORS):
-                size += own[i] * own[i]
+                size += total[np.uintp(col * ERRORS + i)] ** 2
             out[row, col] = max(out[row, col], share * size)
     return out
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import cv2
 import numpy as np
 
 from ldt_ppl.checks import positive_number, yes_or_no
@@ -87,7 +88,7 @@ class Watch:
         commonplace on water, where colour says little either way.
         """
         even = -float(np.log(FALSE_ALARM_RATE))
-        surprise = even * np.exp(odds.clip(-30, 0)) + odds.clip(min=0)
+        surprise = even * cv2.exp(odds.clip(-30, 0)) + odds.clip(0, np.inf)
         surprise[self._missing.popleft()] = np.nan
         return surprise
 

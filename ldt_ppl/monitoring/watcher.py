@@ -30,6 +30,7 @@ PATIENCE = 25  # frames after which a region with no outline of its own becomes 
 FROZEN = 5  # repeats of a frame, beyond twice the most in training, that show a frozen camera
 GRAIN = 1.5  # times the least noise: the steepness of the edges that any scene has
 SOLID = 3  # pixels: what passes, and holds a square of this radius, hides the motion around it
+RANKED = 10_000  # pixels, at most, by which a frame is compared with the picture
 UNSEEN = -7.0  # the log odds of what a camera's move brings into view
 
 
@@ -135,13 +136,9 @@ class Watcher:
         self._previous, self._repeats = raw, self._repeats + 1 if same else 0
         self._greys, self._count = [values[0], *self._greys[:2]], self._count + 1
         flat = flatness.odds(values[0], self._least, look.floor) * seen
-        evidence = np.log(
-            np.maximum(look.ratio(values) * self.prior_odds, flat.clip(max=exp(TRUSTED)))
-        )
-        evidence, change = (
-            0.9 * evidence.clip(-TRUSTED, TRUSTED) + 0.1 * evidence,
-            values - look.mean,
-        )
+        ratio = np.maximum(look.ratio(values) * self.prior_odds, flat.clip(0, exp(TRUSTED)))
+        evidence, change = cv2.log(ratio), values - look.mean
+        evidence = cv2.addWeighted(evidence.clip(-TRUSTED, TRUSTED), 0.9, evidence, 0.1, 0)
         np.copyto(evidence, -0.5, where=~seen)
         odds = total_variation(evidence + self._pull, couplings(change, self.edges))
         odds, hollow = outlines.judged(
@@ -213,7 +210,7 @@ class Watcher:
         look, (values, seen) = self.look, self.steadied(raw)
         if not seen.any() or np.mean((look.ratio(values) * self.prior_odds)[seen] > np.e) > 0.5:
             return False
-        shown, usual = values[0, seen], look.mean[0, seen]
+        shown, usual = (x[0, seen][:: 1 + seen.sum() // RANKED] for x in (values, look.mean))
         explained = usual.var() / (usual.var() + look.noise[seen].mean())
         ranks = [
             (pd.Series(x).rank().to_numpy() - (len(x) + 1) / 2) / len(x) for x in (shown, usual)
