@@ -13,6 +13,7 @@ from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.outputs import Stage
 from ldt_ppl.labels import pictures
 from ldt_ppl.record import FitRecord, layers_over, typical_frame
+from ldt_ppl.runtime.threads import serial_blas
 from ldt_ppl.video.lengths import PIXELS, area_unit
 
 LISTED = 12  # the most layers in the printout and in the legend
@@ -20,6 +21,7 @@ _HEADINGS = ["right", "up and right", "up", "up and left"]  # anticlockwise, 45Â
 _HEADINGS += ["left", "down and left", "down", "down and right"]
 
 
+@serial_blas()
 def write_results(result: FitRecord, stage: Stage) -> list[str]:
     """Write the fit, its labels, tables, maps and overlay. Return lines that tell the layers."""
     write_fit(result, stage("fit.nc"))

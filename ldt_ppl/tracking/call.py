@@ -125,7 +125,7 @@ def track(
             *fitted_and_searched(steady, corrections), k, given, earlier, limits, rng, report
         )
     if len(shifts):
-        for x in (result.labels, result.label_probs, result.idata["posterior/labels"]):
+        for x in (result.labels, result.label_probs, result.idata["posterior"].dataset["labels"]):
             x.values = moved(x.values, shifts, footage.inside)
     result = replace(result, video=described(video, footage.video), corrections=corrections)
     if not result.converged:

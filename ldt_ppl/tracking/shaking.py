@@ -12,7 +12,7 @@ def shifts_between(steady: Footage, shaky: Footage) -> np.ndarray:
     """(time, 2): the whole pixels, down and right, from each steady frame to the shaky one."""
     noise, reach = np.ones(steady.inside.shape), max(steady.inside.shape) // 6
     greys = (average(with_channels(x.video), 3) for x in (shaky, steady))
-    return np.array([whole_shift(*pair, noise, reach) for pair in zip(*greys, strict=True)])
+    return np.array([whole_shift(a, b, noise, reach) for a, b in zip(*greys, strict=True)])
 
 
 def moved(images: np.ndarray, shifts: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -21,5 +21,6 @@ def moved(images: np.ndarray, shifts: np.ndarray, inside: np.ndarray) -> np.ndar
     for t, shift in enumerate(shifts):
         source = ndimage.shift(pixels, shift, order=0, mode="nearest")
         source = np.where(inside & inside.flat[source], source, pixels)
-        out[..., t, :, :] = images[..., t, *np.unravel_index(source, inside.shape)]
+        rows, cols = np.unravel_index(source, inside.shape)
+        out[..., t, :, :] = images[..., t, rows, cols]
     return out
