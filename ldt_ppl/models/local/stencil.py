@@ -29,59 +29,49 @@ def reach_of(n_terms: int) -> int:
 
 
 @kernel(fastmath=True)
-def _subtract(flat: np.ndarray, at: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
-    """out[i] -= Σₖ terms[k] · flat[at[k] + i], for a multiple of `AT_ONCE` offsets."""
-    for k in range(0, len(terms), AT_ONCE):
-        ta, tb, tc, td = terms[k], terms[k + 1], terms[k + 2], terms[k + 3]
-        te, tf, tg, th = terms[k + 4], terms[k + 5], terms[k + 6], terms[k + 7]
-        a, b, c, d = flat[at[k] :], flat[at[k + 1] :], flat[at[k + 2] :], flat[at[k + 3] :]
-        e, f, g, h = flat[at[k + 4] :], flat[at[k + 5] :], flat[at[k + 6] :], flat[at[k + 7] :]
-        for i in range(len(out)):
-            first = ta * a[i] + tb * b[i] + tc * c[i] + td * d[i]
-            out[i] -= first + te * e[i] + tf * f[i] + tg * g[i] + th * h[i]
-
-
-@kernel(fastmath=True)
 def _filter(
-    padded: np.ndarray,
+    flat: np.ndarray,
+    runs: np.ndarray,
     steps: np.ndarray,
-    edges: np.ndarray,
     terms: np.ndarray,
+    frames: np.ndarray,
     gains: np.ndarray,
-    layers: np.ndarray,
-    d: int,
+    room: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Filter channel `d` of some rows, a run of pixels of one layer at a time.
+    """Filter runs of pixels of one layer: room[i] = flat[i] - Σₖ terms[k] · flat[i + steps[k]].
 
-    `padded` also has the rows around them, zeros around the frame, and `OPENING` frames of zeros
-    before each clip. `steps` lead from a value to its regressors, and `gains` are (layer, channel,
-    time).
+    `frames` are the places of a pixel's frames among its values in `flat`. Each of the `runs` has
+    its start there, its first pixel in `out`, its length, its layer and its channel. All indices
+    are unsigned, which spares a check for negative ones; a step back wraps around.
     """
-    cols, width, flat = layers.shape[1], padded.shape[2], padded.ravel()
-    margin, most = (padded.shape[1] - cols) // 2, max(RUN // width, 1)
-    room, at = np.empty(most * width, flat.dtype), np.empty_like(steps)
-    for row in range(len(layers)):
-        col = 0
-        while col < cols:
-            j, count = layers[row, col], 1
-            while count < most and col + count < cols and layers[row, col + count] == j:
-                count += 1
-            if j >= 0:
-                own = ((row + margin) * padded.shape[1] + col + margin) * width
-                for i in range(count * width):
-                    room[i] = flat[np.uintp(own + i)]
-                for k in range(len(steps)):
-                    at[k] = own + steps[k] + OPENING
-                _subtract(flat, at, terms[j, d], room[OPENING : count * width])
-                for i in range(count):
-                    for clip in range(len(edges) - 1):
-                        errors = room[i * width + edges[clip] + OPENING * (clip + 1) :]
-                        target = out[row, col + i, d, edges[clip] : edges[clip + 1]]
-                        gain = gains[j, d, edges[clip] :]
-                        for t in range(len(target)):
-                            target[t] = gain[t] * errors[t]
-            col += count
+    width = frames[-1] + np.uintp(1)
+    for run in range(len(runs)):
+        start, pixel, count = runs[run, 0], runs[run, 1], runs[run, 2]
+        j, channel = runs[run, 3], runs[run, 4]
+        for i in range(count * width):
+            room[i] = flat[start + i]
+        for k in range(0, len(steps), AT_ONCE):
+            ta, tb, tc, td = terms[j, k], terms[j, k + 1], terms[j, k + 2], terms[j, k + 3]
+            te, tf, tg, th = terms[j, k + 4], terms[j, k + 5], terms[j, k + 6], terms[j, k + 7]
+            a, b, c, d = steps[k], steps[k + 1], steps[k + 2], steps[k + 3]
+            e, f, g, h = steps[k + 4], steps[k + 5], steps[k + 6], steps[k + 7]
+            for i in range(count * width):
+                at = start + i
+                near = ta * flat[at + a] + tb * flat[at + b] + tc * flat[at + c] + td * flat[at + d]
+                far = te * flat[at + e] + tf * flat[at + f] + tg * flat[at + g] + th * flat[at + h]
+                room[i] -= near + far
+        for i in range(count):
+            for t in range(len(frames)):
+                out[pixel + i, channel, t] = gains[j, t] * room[i * width + frames[t]]
+
+
+def _runs(layers: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, column and length of each run of up to `most` pixels of one layer."""
+    begins = (np.diff(layers, prepend=-1) != 0) | (np.arange(layers.shape[1]) % most == 0)
+    first = np.flatnonzero(begins)
+    count, used = np.diff(first, append=layers.size), layers.flat[first] >= 0
+    return *np.divmod(first[used], layers.shape[1]), count[used]
 
 
 def precision(u: np.ndarray) -> type:
@@ -105,29 +95,33 @@ def filtered(
     rows, cols, channels, frames = u.shape
     out = np.zeros((len(layers), *u.shape)) if out is None else out.reshape(-1, *u.shape)
     terms = np.array(terms, float, order="C").reshape(-1, channels, terms.shape[-1])
-    gains = np.ascontiguousarray(
-        (gains * np.ones((*terms.shape[:2], OPENING + 1)))[..., ages(edges)]
-    )
-    images, margin = (
-        np.array(layers, np.intp, order="C").reshape(out.shape[:3]),
-        reach_of(terms.shape[2]),
-    )
+    gains = gains * np.ones((*terms.shape[:2], OPENING + 1))
+    gains = gains[..., ages(edges)].swapaxes(0, 1).copy()
+    images, margin = np.reshape(layers, out.shape[:3]), reach_of(terms.shape[2])
     dtype, more = precision(u), -terms.shape[2] % AT_ONCE
-    shape = cols + 2 * margin, frames + OPENING * (len(edges) - 1)
-    steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, np.prod(shape), shape[1]], (0, more))
-    terms = np.pad(terms, ((0, 0), (0, 0), (0, more))).astype(dtype)
+    # Each band of rows gets zeros around the frame, and `OPENING` frames of them before each clip.
+    wide, width = cols + 2 * margin, frames + OPENING * (len(edges) - 1)
+    times = np.arange(frames) + OPENING * np.searchsorted(edges, np.arange(frames), "right")
+    steps = np.pad(STENCIL[: terms.shape[2]] @ [-1, wide * width, width], (0, more))
+    steps, times = steps.astype(np.uintp), times.astype(np.uintp)
+    terms = np.pad(terms.swapaxes(0, 1), ((0, 0), (0, 0), (0, more))).astype(dtype, order="C")
 
     def block(band: slice) -> None:
         if images[:, band].max() < 0:
             return
         near = slice(max(band.start - margin, 0), min(band.stop + margin, rows))
-        padded = np.zeros((band.stop - band.start + 2 * margin, *shape), dtype)
-        frame = padded[near.start - band.start + margin :][: near.stop - near.start, margin:-margin]
+        padded = np.zeros((band.stop - band.start + 2 * margin + 1, wide, width), dtype)
+        top, room = near.start - band.start + margin + 1, np.empty(max(RUN, width), dtype)
+        frame = padded[top : top + near.stop - near.start, margin:-margin]
         for d in range(channels):
-            for clip, (start, end) in enumerate(pairwise(edges), 1):
-                frame[..., start + OPENING * clip : end + OPENING * clip] = u[near, :, d, start:end]
-            for image, errors in zip(images, out, strict=True):
-                _filter(padded, steps, edges, terms, gains, image[band], d, errors[band])
+            for start, end in pairwise(edges):
+                frame[..., times[start] : times[end - 1] + 1] = u[near, :, d, start:end]
+            for image, errors in zip(images[:, band], out[:, band], strict=True):
+                row, col, count = _runs(image, max(RUN // width, 1))
+                start = ((row + margin + 1) * wide + col + margin) * width
+                runs = np.c_[start, row * cols + col, count, image[row, col], np.full(len(row), d)]
+                given = padded.ravel(), runs.astype(np.uintp), steps, terms[d], times, gains[d]
+                _filter(*given, room, errors.reshape(-1, channels, frames))
 
     for_blocks(block, rows, BAND)
     return out.reshape(*layers.shape, channels, frames)
