@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ type Draw = tuple[Point, dict[str, float]]
 
 BURN_IN = 3  # sweeps that take each chain of the last E-step away from their common start
 GAPS_EVERY = 10  # E-steps between draws of the few gaps of a large video
+# Many pixels pin the states, so the last E-step draws them only in every n-th sweep. The others
+# need no pass over the video.
+LARGE_VIDEO, MOST_REST = 600_000, 4  # values for each step of n, and the largest n
 SMALL_VIDEO = 200_000  # values; with fewer, sweeps are cheap and noisy, so an E-step takes more
 
 
@@ -68,12 +71,12 @@ class Gibbs(Scheme):
         self.movable = problem.field._replace(inside=problem.field.inside & (choices > 1))
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
 
-    def _sweep(
-        self, state: State, count: int, rng: Rng, memo: Memo, held: Collection[str]
+    def _sweeps(
+        self, state: State, resting: Iterable[Collection[str]], rng: Rng, memo: Memo
     ) -> Iterator[Draw]:
+        """One sweep for each set of `resting` unknowns, which draws all the others."""
         model, series, field = self.model, self.problem.series, self.problem.field
         point, stats = model.point(self.problem, state), dict[str, float]()
-        free = [name for name, x in point.items() if x.size and name not in held]
 
         def relabel(table: np.ndarray) -> np.ndarray:
             labels = before = point["labels"].astype(np.int16).ravel()
@@ -84,7 +87,8 @@ class Gibbs(Scheme):
             stats.update(draw_stats(field, table, labels, before, log_prior))
             return labels
 
-        for _ in range(count):
+        for held in resting:
+            free = [name for name, x in point.items() if x.size and name not in held]
             given = point | {"labels": point["labels"].astype(np.int16)}
             sweep = model.sweep(series, state.theta, given, rng, free, memo=memo)
             with holding_interrupts(), serial_blas():
@@ -97,7 +101,7 @@ class Gibbs(Scheme):
         held = ["gaps"] * (self.problem.series.few_gaps and turn % GAPS_EVERY > 0)
 
         def points() -> Iterator[Point]:
-            for point, stats in self._sweep(state, self.sweeps, rng, self.problem.memo, held):
+            for point, stats in self._sweeps(state, [held] * self.sweeps, rng, self.problem.memo):
                 numbers.append([stats["log_joint"], stats[self.objective]])
                 last.update(point)
                 yield point
@@ -116,9 +120,11 @@ class Gibbs(Scheme):
     def draw(self, state: State, count: int, rng: Rng) -> Iterator[Draw]:
         series = self.problem.series
         held = ["gaps"] * (series.few_gaps or not len(series.holes[0]))
-        if held and not state.paths.mean.size:  # no draw that is kept depends on the pixels' own
-            held += self.model.with_labels
-        sweeps = self._sweep(state, BURN_IN + count, rng, self.problem.memo.copy(), held)
+        rest = [*held, "states", *self.model.with_labels] if held else []
+        every = min(series.count.sum() // LARGE_VIDEO + 1, MOST_REST)
+        moves = (state.paths.mean.size and not i % every for i in range(BURN_IN + count))
+        resting = (held if states_move else rest for states_move in moves)
+        sweeps = self._sweeps(state, resting, rng, self.problem.memo.copy())
         return itertools.islice(sweeps, BURN_IN, None)
 
 

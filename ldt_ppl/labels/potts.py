@@ -85,21 +85,26 @@ def _choose(score: np.ndarray, uniform: float) -> int:
     return chosen
 
 
-@kernel()
+def _sizes(labels: np.ndarray, n_layers: int) -> np.ndarray:
+    return np.bincount(labels + 1, minlength=n_layers + 1)[1:]
+
+
 def spare_pixels(field: Field, labels: np.ndarray) -> np.ndarray:
     """(K,): how many pixels each layer may lose."""
-    spare = -field.least
-    for z in labels:
-        spare[z] += z >= 0
-    return spare
+    return _sizes(labels, len(field.least)) - field.least
 
 
 @kernel()
 def _site_sweep(
-    field: Field, table: np.ndarray, labels: np.ndarray, uniform: np.ndarray
-) -> np.ndarray:
-    log_weights, coupling, strides, inside = field[:4]
-    z, spare = labels.copy(), spare_pixels(field, labels)
+    log_weights: np.ndarray,
+    coupling: np.ndarray,
+    strides: np.ndarray,
+    inside: np.ndarray,
+    table: np.ndarray,
+    uniform: np.ndarray,
+    spare: np.ndarray,
+    z: np.ndarray,
+) -> None:
     score = np.empty(len(table))
     for i in range(len(z)):
         if not inside[i] or spare[z[i]] <= 0:
@@ -119,14 +124,15 @@ def _site_sweep(
         if z[i] != own:
             spare[own] -= 1
             spare[z[i]] += 1
-    return z
 
 
 def site_sweep(
     field: Field, table: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw each label in turn given its neighbours' latest values: (11)-(14)."""
-    return _site_sweep(field, obeying(field, table), labels, rng.random(len(labels)))
+    z, uniform = labels.copy(), rng.random(len(labels))
+    _site_sweep(*field[:4], obeying(field, table), uniform, spare_pixels(field, z), z)
+    return z
 
 
 @kernel(inline="always")
@@ -219,29 +225,18 @@ def expected_log_prior(field: Field, probs: np.ndarray) -> float:
     return float(field.log_weights @ probs.sum(axis=1) + agreement - field.coupling.sum())
 
 
-@kernel(fastmath=True)
 def describe(
     field: Field, table: np.ndarray, labels: np.ndarray
 ) -> tuple[float, float, int, np.ndarray]:
     """Log-likelihood, log prior, border length (in pixel sides) and layer sizes of `labels`."""
-    log_weights, coupling, strides, _, sides = field[:5]
-    sizes = np.zeros(len(table), np.int64)
-    likelihood, prior, border = 0.0, 0.0, 0
-    for i in range(len(labels)):
-        z = labels[i]
-        if z < 0:
-            continue
-        sizes[z] += 1
-        likelihood += table[z, i]
-        prior += field.bias[z, i] if len(field.bias) else 0.0
-        for e in range(len(strides)):
-            other = i + strides[e]
-            if other < len(labels) and labels[other] != z and labels[other] >= 0:
-                prior -= coupling[i, e]
-                border += e < 2 and sides[i, e]
-    for j in range(len(sizes)):
-        prior += sizes[j] * log_weights[j]
-    return likelihood, prior, border, sizes
+    sizes, sites = _sizes(labels, len(table)), np.flatnonzero(labels >= 0)
+    own, border = labels[sites].astype(np.intp) * len(labels) + sites, 0
+    prior = sizes @ field.log_weights + (field.bias.take(own).sum() if field.bias.size else 0.0)
+    for e, stride in enumerate(field.strides):
+        cut = np.flatnonzero(labels[stride:] != labels[: max(len(labels) - stride, 0)])
+        prior -= field.coupling[cut, e].sum()
+        border += int(field.sides[cut, e].sum()) if e < 2 else 0
+    return float(table.take(own).sum()), float(prior), border, sizes
 
 
 def stat_dtypes(n_layers: int) -> dict[str, type]:

@@ -96,10 +96,11 @@ def _sweep(
     z: np.ndarray,
     grid: np.ndarray,
     length: int,
+    spare: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
     """In place. `grid` holds the sites' indices, and the windows are tall in it."""
-    (rows, cols), spare = grid.shape, spare_pixels(field, z)
+    rows, cols = grid.shape
     place, sites = np.full(len(z), -1), np.empty(WIDTH * length, np.int64)
     keys, noise = np.empty(len(table)), np.empty(len(sites) + WIDTH + 1)
     first_row, first_col = -int(rng.random() * length), -int(rng.random() * WIDTH)
@@ -140,6 +141,7 @@ def window_sweep(
         z,
         grid.T.copy() if rng.random() < 0.5 else grid,
         rng.choice(LENGTHS),
+        spare_pixels(field, z),
         rng,
     )
     return z

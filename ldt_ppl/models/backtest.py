@@ -73,9 +73,9 @@ def choose_state_dim(model: Model, problem: Problem, labels: np.ndarray, k: int)
 
 
 def _predicting_best(model: Model, problem: Problem, labels: np.ndarray, k: int) -> int:
-    """Pixels with gaps cost far more, so they are left out if they are few."""
+    """Pixels with gaps cost far more, so they are left out if a quarter have none."""
     whole, seen = problem.series.complete, problem.series.count > 0
-    seen = problem.series.per_pixel(1.0 * (whole if whole.sum() > 0.75 * seen.sum() else seen)) > 0
+    seen = problem.series.per_pixel(1.0 * (whole if whole.sum() > seen.sum() / 4 else seen)) > 0
     pixels = _sample(np.where(seen, labels.ravel(), -1), min(k, LAYERS))
     judge, series = model.for_states(problem, labels, k, pixels)
     if (trial := _trial(series, labels.ravel()[pixels], min(k, LAYERS))) is None:

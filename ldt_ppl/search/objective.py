@@ -51,21 +51,23 @@ def membership(groups: np.ndarray) -> sparse.csc_array:
 
 @kernel(fastmath=True)
 def _spread(
-    a: np.ndarray, b: np.ndarray, sign: float, weights: np.ndarray, work: np.ndarray
+    sums: np.ndarray, a: int, b: int, sign: float, weights: np.ndarray, work: np.ndarray
 ) -> float:
-    """The first term of the cost, for a layer with the sums a + sign · b. `work` is scratch."""
-    area = a[0] + sign * b[0]
+    """The first term of the cost, for a layer with sums[a] + sign · sums[b]. `work` is scratch."""
+    area = sums[a, 0] + sign * sums[b, 0]
     if area <= 1e-12:
         return 0.0
     total, scale = 0.0, 1.0 / area
     for v in range(len(weights)):
         at = np.uintp(1 + v * WIDTH)
         for i in range(DIM):
-            work[DIM, i] = (a[at] + sign * b[at]) * scale
+            work[DIM, i] = (sums[a, at] + sign * sums[b, at]) * scale
             at += np.uintp(1)
         for i in range(DIM):
             for j in range(i, DIM):
-                work[i, j] = (a[at] + sign * b[at]) * scale - work[DIM, i] * work[DIM, j]
+                work[i, j] = (sums[a, at] + sign * sums[b, at]) * scale - work[DIM, i] * work[
+                    DIM, j
+                ]
                 at += np.uintp(1)
         determinant = 1.0
         for i in range(DIM):  # Gaussian elimination of the upper triangle
@@ -80,9 +82,9 @@ def _spread(
 
 
 @kernel()
-def _add(target: np.ndarray, source: np.ndarray, sign: float) -> None:
-    for i in range(len(target)):
-        target[i] += sign * source[i]
+def _add(rows: np.ndarray, a: int, source: np.ndarray, b: int, sign: float) -> None:
+    for i in range(rows.shape[1]):
+        rows[a, i] += sign * source[b, i]
 
 
 @kernel()
@@ -93,7 +95,7 @@ def _merge(
     work = np.empty((DIM + 1, DIM))
     own, change = np.empty(len(sums)), np.empty(len(first))
     for i in range(len(sums)):
-        own[i] = _spread(sums[i], sums[i], 0.0, weights, work)
+        own[i] = _spread(sums, i, i, 0.0, weights, work)
     kept, gone, pairs, met = -1, -1, len(first), np.zeros(len(sums))
     for turn in range(1, merges + 1):
         best, lowest, listed, pairs = -1, np.inf, pairs, 0
@@ -105,7 +107,7 @@ def _merge(
                 if a == b or (kept >= 0 and met[a + b - kept] == turn):  # the same pair again
                     continue
                 met[a + b - kept if kept >= 0 else 0] = turn
-                cost = _spread(sums[a], sums[b], 1.0, weights, work) - own[a] - own[b] - ties[a, b]
+                cost = _spread(sums, a, b, 1.0, weights, work) - own[a] - own[b] - ties[a, b]
             first[pairs], second[pairs], change[pairs] = a, b, cost
             if cost < lowest:
                 best, lowest = pairs, cost
@@ -113,8 +115,8 @@ def _merge(
         if best < 0:
             return
         kept, gone = first[best], second[best]
-        _add(sums[kept], sums[gone], 1.0)
-        own[kept] = _spread(sums[kept], sums[kept], 0.0, weights, work)
+        _add(sums, kept, sums, gone, 1.0)
+        own[kept] = _spread(sums, kept, kept, 0.0, weights, work)
         for i in range(len(sums)):
             if ties[gone, i]:
                 ties[i, kept] = ties[kept, i] = ties[kept, i] + ties[gone, i]
@@ -131,45 +133,43 @@ def merge(regions: Regions, allowed: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel()
+def _descend(regions: Regions, layers: np.ndarray, pull: np.ndarray, members: np.ndarray) -> float:
+    """Returns the cost's first term. Each layer's sums follow those of the regions."""
+    (sums, ties, weights), count = regions, len(layers)
+    work, own = np.empty((DIM + 1, DIM)), np.empty(len(members))
+    for j in range(len(members)):
+        own[j] = _spread(sums, count + j, j, 0.0, weights, work)
+    for _ in range(MAX_SWEEPS):
+        settled = True
+        for i in range(count):
+            new = old = layers[i]
+            if members[old] == 1:
+                continue
+            without = _spread(sums, count + old, i, -1.0, weights, work)
+            lowest, best = own[old] - without - pull[old, i] - LEAST_GAIN, 0.0
+            for j in range(len(members)):
+                if j != old:
+                    joined = _spread(sums, count + j, i, 1.0, weights, work)
+                    if joined - own[j] - pull[j, i] < lowest:
+                        new, lowest, best = j, joined - own[j] - pull[j, i], joined
+            if new != old:
+                for j, sign, spread in ((old, -1.0, without), (new, 1.0, best)):
+                    _add(sums, count + j, sums, i, sign)
+                    _add(pull, j, ties, i, sign)
+                    members[j], own[j] = members[j] + sign, spread
+                layers[i], settled = new, False
+        if settled:
+            break
+    return sum(own)
+
+
 def descend(regions: Regions, layers: np.ndarray, n_layers: int) -> float:
     """Move each region in turn to its best layer, in place, until none moves; return the cost.
 
     No layer loses its last region.
     """
-    sums, ties, weights = regions
-    work = np.empty((DIM + 1, DIM))
-    totals, pull = np.zeros((n_layers, sums.shape[1])), np.zeros((n_layers, len(sums)))
-    members, own = np.zeros(n_layers), np.zeros(n_layers)
-    for i, j in enumerate(layers):
-        _add(totals[j], sums[i], 1.0)
-        _add(pull[j], ties[i], 1.0)
-        members[j] += 1
-    for j in range(n_layers):
-        own[j] = _spread(totals[j], totals[j], 0.0, weights, work)
-    for _ in range(MAX_SWEEPS):
-        settled = True
-        for i, old in enumerate(layers):
-            if members[old] == 1:
-                continue
-            without = _spread(totals[old], sums[i], -1.0, weights, work)
-            new, lowest = old, own[old] - without - pull[old, i] - LEAST_GAIN
-            for j in range(n_layers):
-                if j != old:
-                    change = _spread(totals[j], sums[i], 1.0, weights, work) - own[j] - pull[j, i]
-                    if change < lowest:
-                        new, lowest = j, change
-            if new != old:
-                for j, sign in ((old, -1.0), (new, 1.0)):
-                    _add(totals[j], sums[i], sign)
-                    _add(pull[j], ties[i], sign)
-                    members[j] += sign
-                    own[j] = _spread(totals[j], totals[j], 0.0, weights, work)
-                layers[i], settled = new, False
-        if settled:
-            break
-    cost = 0.0
-    for j in range(n_layers):
-        cost += own[j]
-        for i in range(len(layers)):
-            cost += pull[j, i] / 2 if layers[i] != j else 0.0
-    return cost
+    each = np.arange(n_layers)[:, None]
+    member = 1.0 * (layers == each)
+    sums, pull = np.vstack([regions.sums, member @ regions.sums]), member @ regions.ties
+    spread = _descend(regions._replace(sums=sums), layers, pull, member.sum(axis=1))
+    return spread + np.vdot(pull, layers != each) / 2

@@ -21,7 +21,7 @@ from scipy.special import logsumexp
 
 import ldt_ppl as ldt
 from ldt_ppl import models
-from ldt_ppl.fitting import em
+from ldt_ppl.fitting import em, schemes
 from ldt_ppl.fitting.schemes import BURN_IN, Gibbs, Variational
 from ldt_ppl.labels import potts
 from ldt_ppl.models import layered
@@ -93,6 +93,17 @@ def test_em_draws_what_the_step_method_draws_on_the_graph(model):
     for (point, _), expected in zip(ours, points[-5:], strict=True):
         for name in point:
             np.testing.assert_allclose(point[name], expected[name], atol=1e-9)
+
+
+def test_in_a_large_video_the_states_rest_and_the_labels_keep_their_posterior(monkeypatch):
+    monkeypatch.setattr(schemes, "LARGE_VIDEO", 10)
+    video, params = tiny()
+    labels, exact = exact_posterior(PRIOR, exact_likelihood("ldt", video, params))
+    family, problem, state = set_up("ldt", video, params)
+    chain = Gibbs(family, problem, state, "site").draw(state, 3000, np.random.default_rng(0))
+    z, x = zip(*((p["labels"].ravel(), p["states"][0, 0, 0]) for p, _ in chain), strict=True)
+    assert len(set(x)) == 1000
+    oracles.assert_mean(np.reshape(z, (30, 100, 6)).mean(1), exact @ np.reshape(labels, (-1, 6)))
 
 
 def hierarchical_draws():

@@ -148,33 +148,12 @@ def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> n
     return result
 
 
-@kernel(error_model="numpy")
-def _draw_whitened(
-    u: np.ndarray,
-    slot: np.ndarray,
-    posterior: tuple[np.ndarray, np.ndarray, np.ndarray, float],
-    labels: np.ndarray,
-    layers: np.ndarray,
-    start: int,
-    rng: np.random.Generator,
-    scales: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Draw s, and then W⁻ᵀc into `out`, for the pixels from `start` on.
-
-    Numba draws three times as fast as NumPy does from the same generator.
-    """
-    (shape, rate, r, dof), channels = posterior, len(layers) // len(labels)
-    for i in range(start, start + len(out) // channels):
-        z = labels[i]
-        gamma = rng.standard_gamma(shape[i] if z >= 0 else dof / 2)
-        scales[i] = (rate[z, i] if z >= 0 else dof / 2) / gamma
-        for m in range(i * channels, (i + 1) * channels):
-            j = layers[m]
-            spread = np.sqrt(scales[i] * (r[j] if j >= 0 else 1.0))
-            for a in range(out.shape[1]):
-                mean = u[slot[j], m, a] if j >= 0 else 0.0
-                out[m - start * channels, a] = mean + spread * rng.standard_normal()
+@kernel()
+def _add_noise(u: np.ndarray, sds: np.ndarray, rng: np.random.Generator) -> None:
+    """Numba draws three times as fast as NumPy does from the same generator."""
+    for m in range(len(u)):
+        for a in range(u.shape[1]):
+            u[m, a] += sds[m] * rng.standard_normal()
 
 
 def whitening(
@@ -241,13 +220,21 @@ class Collapsed:
     def mean_loadings(self, labels: np.ndarray | int) -> np.ndarray:
         """(M, n): the posterior mean of c for pixels in these layers; 0 in layer -1."""
         layers = self.series.per_series(np.broadcast_to(labels, self.series.n_pixels))
-        result = self.u[self.slot[layers], np.arange(len(layers))] * (layers >= 0)[:, None]
+        result = np.empty_like(self.u[0])
 
         def block(part: slice) -> None:
-            result[part] = self._unwhitened(result[part], layers, part)
+            result[part] = self._unwhitened(self._own(layers, part), layers, part)
 
         for_blocks(block, len(result), BLOCK)
         return result
+
+    def _own(self, layers: np.ndarray, part: slice) -> np.ndarray:
+        """The u of some series in their own layers, or 0."""
+        (slots, rows, n), own = self.u.shape, layers[part]
+        at = self.slot.take(own) * rows + np.arange(part.start, part.stop)
+        u = self.u.reshape(slots * rows, n).take(at, axis=0)
+        u[own < 0] = 0.0
+        return u
 
     def _unwhitened(self, u: np.ndarray, layers: np.ndarray, part: slice) -> np.ndarray:
         """Wᵀu for some series, with the W of their own layer and gaps. It overwrites `u`."""
@@ -264,15 +251,18 @@ class Collapsed:
         """
         series, seed = self.series, rng.integers(2**63, size=2)
         layers, scales = series_layers(series, labels), np.empty(len(labels))
-        loadings, labels = np.empty_like(self.u[0]), labels.astype(np.int16)
-        given = self.u, self.slot, (self.shape, self.rate, self.noise_var, self.dof), labels, layers
+        loadings, r = np.empty_like(self.u[0]), np.r_[self.noise_var, 1.0]
 
         def block(pixels: slice) -> None:
-            own = np.random.Generator(np.random.SFC64([*seed, pixels.start]))
-            part = slice(pixels.start * series.channels, pixels.stop * series.channels)
-            u = np.empty_like(loadings[part])
-            _draw_whitened(*given, pixels.start, own, scales, u)
-            loadings[part] = self._unwhitened(u, layers, part)
+            own, z = np.random.Generator(np.random.SFC64([*seed, pixels.start])), labels[pixels]
+            shape, rate = self.shape[pixels].copy(), self.rate[z, np.r_[pixels]]
+            shape[z < 0] = rate[z < 0] = self.dof / 2
+            scales[pixels] = rate / own.standard_gamma(shape)
+            if loadings.size:
+                part = slice(pixels.start * series.channels, pixels.stop * series.channels)
+                u = self._own(layers, part)
+                _add_noise(u, np.sqrt(series.per_series(scales[pixels]) * r[layers[part]]), own)
+                loadings[part] = self._unwhitened(u, layers, part)
 
         for_blocks(block, len(labels), BLOCK // series.channels)
         return scales, loadings
