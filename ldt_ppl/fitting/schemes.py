@@ -68,7 +68,8 @@ class Gibbs(Scheme):
         super().__init__(model, problem, state, label_update)
         self.updates, self._turns = potts.LABEL_UPDATES[label_update], itertools.count()
         choices = np.sum(problem.series.reach_of(len(state.probs)).layers >= 0, axis=0)
-        self.movable = problem.field._replace(inside=problem.field.inside & (choices > 1))
+        inside = problem.field.inside.reshape(-1, len(choices))  # a track has a row for each frame
+        self.movable = problem.field._replace(inside=(inside & (choices > 1)).ravel())
         self.sweeps = round(model.sweeps * np.clip(SMALL_VIDEO / problem.series.count.sum(), 1, 5))
 
     def _sweeps(
