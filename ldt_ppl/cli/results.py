@@ -1,5 +1,7 @@
 """The files that `segment` writes for a fit, and the words in which it tells what it found."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -13,7 +15,7 @@ from ldt_ppl.files.fitfile import write_fit
 from ldt_ppl.files.outputs import Stage
 from ldt_ppl.labels import pictures
 from ldt_ppl.record import FitRecord, layers_over, typical_frame
-from ldt_ppl.runtime.threads import serial_blas
+from ldt_ppl.runtime.threads import serial_blas, together
 from ldt_ppl.video.lengths import PIXELS, area_unit
 
 LISTED = 12  # the most layers in the printout and in the legend
@@ -24,14 +26,16 @@ _HEADINGS += ["left", "down and left", "down", "down and right"]
 @serial_blas()
 def write_results(result: FitRecord, stage: Stage) -> list[str]:
     """Write the fit, its labels, tables, maps and overlay. Return lines that tell the layers."""
-    write_fit(result, stage("fit.nc"))
+    save = partial(write_fit, result, stage("fit.nc"))
+    _, maps, traces = together(
+        save, partial(diagnostics.maps, result), partial(tables.traces, result)
+    )
     for name in ("labels.npy", "labels.png"):
         write_labels(result.labels.values, stage(name))
-    maps = diagnostics.maps(result)
     write_map_stack(maps, stage("maps.tif"))
     map_picture(maps).save(stage("maps.png"), compress_level=1)
     layers = tables.layers(result, maps)
-    for name, table in (("layers.csv", layers), ("traces.csv", tables.traces(result))):
+    for name, table in (("layers.csv", layers), ("traces.csv", traces)):
         table.to_csv(stage(name), float_format="%.8g", lineterminator="\n")
     lines, legend = describe(layers)
     picture = layers_over(result, typical_frame(result))
