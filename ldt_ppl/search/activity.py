@@ -1,8 +1,8 @@
 """Births from shared activity: a patch whose pixels follow one state of their own.
 
 Any patch of a smooth texture has such a state too. So each pixel is held out and predicted twice:
-from the state that the patch's other pixels give, and from its eight neighbours, as local terms
-would. In a texture the neighbours win. In a cell they are only a few noisy copies of the state.
+from the state that the patch's other pixels give, and by a regression on its neighbours, as local
+terms would. In a texture the neighbours win. In a cell they are only a few noisy copies of the state.
 """
 
 import cv2
@@ -23,6 +23,7 @@ from ldt_ppl.search.patches import (
     surroundings,
     widened,
 )
+from ldt_ppl.video.grid import OFFSETS
 from ldt_ppl.video.signals import TINY
 
 FRAMES = 150  # a longer clip is averaged down to this, which favours slow, faint activity
@@ -32,6 +33,7 @@ ROUNDS = 4
 MAJORITY = 0.45  # a little under half, because cells overlap
 SMOOTHED = 0.05  # nats. Surroundings in which neighbours gain less are noise, which a cell has too
 TIE = 0.95  # the state needs only this share of the neighbours' gain: in a bright cell they tie
+BRIEF = 0.75  # of its energy: a state with more than this in two frames is something that passed
 SEVERAL = 3  # patches. A video with so many sure ones holds cells, and half the evidence will do
 ALONE = 150.0  # nats for one of fewer patches: a leaf in a tree can pass for a cell
 FLOOR = 0.1  # of the frame's mean variance is added to each pixel's: a codec's blocks are faint
@@ -54,9 +56,7 @@ def active_patches(y: np.ndarray, free: np.ndarray) -> list[Birth]:
         near, seed = np.ascontiguousarray(y[:, *window]), np.zeros_like(free)
         seed[row, col] = True
         patch, state, held_out = _grown(near, widened(seed[window], 1) & free[window], free[window])
-        evidence = 0.0
-        if _is_one_source(near, patch, held_out, free[window]):
-            evidence = _evidence(near, patch, state, held_out, free[window], area[window])
+        evidence = _evidence(near, patch, state, held_out, free[window], area[window])
         if evidence > LEAST_EVIDENCE / 2:
             seed[window], failures = patch, 0
             births.append(Birth(np.flatnonzero(seed), evidence))
@@ -137,27 +137,29 @@ def _gain(correlation: np.ndarray) -> np.ndarray:
     return -np.log1p(-(np.clip(correlation, 0, 0.9999) ** 2)) / 2
 
 
-def _by_neighbours(y: np.ndarray) -> np.ndarray:
-    """(row, col): the gain of predicting each pixel from its neighbours."""
-    return _gain(dot(y, normalized(9 * box_mean(y) - y)))
+def _by_directions(y: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The gain of regressing each of some `pixels` on its pairs of opposite neighbours.
 
-
-def _is_one_source(
-    y: np.ndarray, patch: np.ndarray, held_out: np.ndarray, free: np.ndarray
-) -> bool:
-    """Whether one state explains the patch, and nothing beyond it.
-
-    It must predict most pixels in and next to the patch as well as their neighbours do.
+    Each direction has a weight of its own, since ripples are alike along their crests only.
     """
-    ring = surroundings(patch) & free
-    if not (SMALLEST <= patch.sum() <= 2 * REACH**2 and ring.any()):
-        return False
-    if np.mean(held_out[ring] ** 2) - 1 / len(y) > np.mean(held_out[patch] ** 2) / 7:
-        return False
-    by_neighbours = _by_neighbours(y)
-    usual = np.median(by_neighbours[ring])
-    wins = _gain(held_out) + usual * (usual < SMOOTHED) > TIE * by_neighbours
-    return bool(wins[widened(patch, 1) & free].mean() > MAJORITY)
+    padded, (rows, cols) = np.pad(y, [(0, 0), (1, 1), (1, 1)]), np.argwhere(pixels).T + 1
+    pairs = [padded[:, rows + a, cols + b] + padded[:, rows - a, cols - b] for a, b in OFFSETS]
+    x, own = np.transpose(pairs, (2, 0, 1)), y[:, pixels].T
+    cross, ridge = np.matvec(x, own), 1e-6 * np.eye(len(OFFSETS))
+    explained = np.vecdot(cross, np.linalg.solve(x @ x.mT + ridge, cross[..., None])[..., 0])
+    chance = np.vecdot(own, own) * len(OFFSETS) / len(y)
+    return _gain(np.sqrt(np.maximum(explained - chance, 0)))
+
+
+def _by_neighbours(y: np.ndarray, ring: np.ndarray, pixels: np.ndarray) -> tuple[float, np.ndarray]:
+    """The gain of predicting pixels from their neighbours: the `ring`'s median, and that of others.
+
+    Where the ring is only noise there are no directions to learn, and their mean predicts.
+    """
+    if (usual := np.median(_by_directions(y, ring))) > SMOOTHED:
+        return usual, _by_directions(y, pixels)
+    gains = _gain(dot(y, normalized(9 * box_mean(y) - y)))
+    return np.median(gains[ring]), gains[pixels]
 
 
 def _evidence(
@@ -170,11 +172,23 @@ def _evidence(
 ) -> float:
     """What the state predicts of its pixels, beyond what neighbours predict in the surroundings.
 
-    Correlated noise would inflate that, so it is divided by the `area` that moves as one in the
+    It is 0 unless the state lasts, explains nothing beyond the patch, and predicts most pixels in
+    and next to it as well as their neighbours do.
+
+    Correlated noise would inflate it, so it is divided by the `area` that moves as one in the
     surroundings. Frames count as fewer where a few of them hold most of the noise.
     """
-    ring, near = surroundings(patch) & free, y[:, widened(patch, 2) & free]
+    ring, beside = surroundings(patch) & free, widened(patch, 1) & free
+    if not (SMALLEST <= patch.sum() <= 2 * REACH**2 and ring.any()):
+        return 0.0
+    spreads = np.mean(held_out[ring] ** 2) - 1 / len(y) > np.mean(held_out[patch] ** 2) / 7
+    if spreads or np.sort(state**2)[-2:].sum() > BRIEF:
+        return 0.0
+    usual, rivals = _by_neighbours(y, ring, beside)
+    if np.mean(_gain(held_out[beside]) + usual * (usual < SMOOTHED) > TIE * rivals) <= MAJORITY:
+        return 0.0
+    near = y[:, widened(patch, 2) & free]
     noise = np.sum((near - np.outer(state, state @ near)) ** 2, axis=1)
     frames = noise.sum() ** 2 / (noise @ noise + TINY)
-    gain = frames * np.sum(_gain(held_out[patch]) - np.median(_by_neighbours(y)[ring]))
+    gain = frames * np.sum(_gain(held_out[patch]) - usual)
     return gain / max(np.median(area[ring]), 1) - outline_cost(patch)

@@ -118,6 +118,18 @@ def test_nothing_is_born_in_noise_or_in_one_texture(blur, frames):
     assert born(noise(frames, 48, 48, blur=blur)).max() == -1
 
 
+@pytest.mark.parametrize(("blur", "seed"), [((2, 0, 3), 0), ((3, 0.3, 2), 1)])
+def test_nothing_is_born_in_ripples_that_are_alike_only_along_their_crests(blur, seed):
+    assert born(noise(150, 64, 64, blur=blur, seed=seed)).max() == -1
+
+
+def test_what_passes_in_a_moment_leaves_no_trail_of_cells():
+    video = noise(70, 48, 48)
+    for t in range(5):
+        video[60 + t, 6 + 8 * t : 14 + 8 * t, 10:20] -= 30
+    assert not find_births(check_footage(video)).need_states
+
+
 def test_a_given_number_of_layers_keeps_the_surest_births_or_none():
     video, labels = cells()
     footage = check_footage(video)
