@@ -45,8 +45,7 @@ def _program(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit code. Each error and warning is one line."""
-    if argv is None:  # the process is ours, and searches for garbage only delay its start and end
-        gc.set_threshold(50_000)
+    if argv is None:  # the process is ours, and a last search for garbage would only delay its end
         atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("warning", message)

@@ -38,11 +38,16 @@ class Trial(NamedTuple):
         return model.predictor(fitted, self.past)
 
 
-def _sample(labels: np.ndarray, k: int) -> np.ndarray:
-    """(N,) bool: up to `PIXELS` of each of the first k layers."""
+def _sample(series: Series, labels: np.ndarray, k: int) -> np.ndarray:
+    """(N,) bool: up to `PIXELS` seen ones of each of the first k layers.
+
+    Those with gaps cost far more, so they are left out if a quarter of a layer has none.
+    """
+    seen, whole = (series.per_pixel(1.0 * x) > 0 for x in (series.count > 0, series.complete))
     chosen = np.zeros(len(labels), bool)
-    for own in (np.flatnonzero(labels == j) for j in range(k)):
-        chosen[own[:: (len(own) - 1) // PIXELS + 1 or 1]] = True
+    for own in (np.flatnonzero(seen & (labels == j)) for j in range(k)):
+        own = own[whole[own]] if 4 * whole[own].sum() > len(own) else own
+        chosen[own[:: max(-(-len(own) // PIXELS), 1)]] = True
     return chosen
 
 
@@ -53,7 +58,7 @@ def _trial(series: Series, labels: np.ndarray, k: int) -> Trial | None:
         return None
     cut = frames[-held]
     known = series.per_pixel(series.seen[:, :cut].any(axis=1) * 1.0) == series.channels
-    pixels = _sample(np.where(known, labels, -1), k)
+    pixels = _sample(series, np.where(known, labels, -1), k)
     past, following = series.split(pixels, cut, min(cut + held, frames[-1] + 1))
     if not (following.count.any() and past.energy.any()):
         return None
@@ -73,10 +78,8 @@ def choose_state_dim(model: Model, problem: Problem, labels: np.ndarray, k: int)
 
 
 def _predicting_best(model: Model, problem: Problem, labels: np.ndarray, k: int) -> int:
-    """Pixels with gaps cost far more, so they are left out if a quarter have none."""
-    whole, seen = problem.series.complete, problem.series.count > 0
-    seen = problem.series.per_pixel(1.0 * (whole if whole.sum() > seen.sum() / 4 else seen)) > 0
-    pixels = _sample(np.where(seen, labels.ravel(), -1), min(k, LAYERS))
+    if not (pixels := _sample(problem.series, labels.ravel(), min(k, LAYERS))).any():
+        return model.state_dims[0]
     judge, series = model.for_states(problem, labels, k, pixels)
     if (trial := _trial(series, labels.ravel()[pixels], min(k, LAYERS))) is None:
         return model.state_dims[0]
