@@ -18,6 +18,7 @@ WIDTH = 6  # the cost doubles with each site
 LENGTHS = (12, 24, 48)  # of a window, in sites
 NEVER = -1e30  # the logarithm of probability 0, kept finite
 NEGLIGIBLE = 30.0  # nats
+RING = -1  # the place in the chain of a site that is not in it
 
 
 @kernel(fastmath=True)
@@ -63,30 +64,46 @@ def _draw_window(
     place: np.ndarray,
     spare: np.ndarray,
 ) -> None:
-    """In place, unless a layer can't `spare` what it would lose. `place` is -1 before and after."""
+    """In place, unless a layer can't `spare` what it would lose.
+
+    `place` is `RING` before and after. A site whose data outweigh all its bonds is decided at once,
+    and is part of the ring for the others.
+    """
     (a, b), coupling, strides = pair, field.coupling, field.strides
-    gains = np.full(len(sites) + WIDTH + 1, NEVER)
-    bonds = np.zeros((len(gains), WIDTH + 1))
+    gains, old = np.full(len(sites) + WIDTH + 1, NEVER), np.empty(len(sites), z.dtype)
+    count = 0
     for at, i in enumerate(sites):
-        place[i] = at
-    for at, i in enumerate(sites):
-        gains[at] = table[b, i] + field.log_weights[b] - table[a, i] - field.log_weights[a]
+        gain, most = table[b, i] + field.log_weights[b] - table[a, i] - field.log_weights[a], 0.0
         for e in range(len(strides)):
+            most += coupling[i, e] + (coupling[i - strides[e], e] if i >= strides[e] else 0.0)
+        old[at] = z[i]
+        if abs(gain) > most + NEGLIGIBLE:
+            z[i] = b if gain > 0 else a
+        else:
+            place[i], gains[count] = count, gain
+            count += 1
+    bonds = np.zeros((count + WIDTH + 1, WIDTH + 1))
+    for i in sites:
+        at = place[i]
+        for e in range(0 if at == RING else len(strides)):
             for other, edge in ((i + strides[e], i), (i - strides[e], i - strides[e])):
                 if edge >= 0 and coupling[edge, e] > 0.0:
-                    if place[other] < 0:
+                    if place[other] == RING:
                         gains[at] += coupling[edge, e] * (int(z[other] == b) - int(z[other] == a))
                     elif place[other] < at:
                         bonds[at, at - place[other] - 1] += coupling[edge, e]
     bits = _draw_chain(gains, bonds, noise)
     moved = 0  # from a to b
     for at, i in enumerate(sites):
-        moved += int(bits[at]) - int(z[i] == b)
-        place[i] = -1
+        if place[i] != RING:
+            z[i] = b if bits[place[i]] else a
+            place[i] = RING
+        moved += int(z[i] == b) - int(old[at] == b)
     if -max(spare[b], 0) <= moved <= max(spare[a], 0):
         spare[a], spare[b] = spare[a] - moved, spare[b] + moved
+    else:
         for at, i in enumerate(sites):
-            z[i] = b if bits[at] else a
+            z[i] = old[at]
 
 
 @kernel()
@@ -101,7 +118,7 @@ def _sweep(
 ) -> None:
     """In place. `grid` holds the sites' indices, and the windows are tall in it."""
     rows, cols = grid.shape
-    place, sites = np.full(len(z), -1), np.empty(WIDTH * length, np.int64)
+    place, sites = np.full(len(z), RING), np.empty(WIDTH * length, np.int64)
     keys, noise = np.empty(len(table)), np.empty(len(sites) + WIDTH + 1)
     first_row, first_col = -int(rng.random() * length), -int(rng.random() * WIDTH)
     for top in range(first_row, rows, length):
@@ -140,7 +157,7 @@ def window_sweep(
         obeying(field, table),
         z,
         grid.T.copy() if rng.random() < 0.5 else grid,
-        rng.choice(LENGTHS),
+        LENGTHS[rng.integers(len(LENGTHS))],
         spare_pixels(field, z),
         rng,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 from pymc.backends.ndarray import NDArray
 
@@ -40,13 +41,15 @@ class _Trace(NDArray):
         return NDArray(model=self.model, vars=self.vars, fn=self.fn, **shapes)
 
 
-def _trace(graph: pm.Model, names: list[str]) -> _Trace:
+def _trace(graph: pm.Model, names: list[str], point: Point) -> _Trace:
     kept = graph.replace_rvs_by_values([graph[name] for name in names])
     for variable, name in zip(kept, names, strict=True):
         variable.name = name
-    options = {"point_fn": False, "on_unused_input": "ignore", "mode": "FAST_COMPILE"}
-    record = graph.compile_fn(kept, inputs=graph.value_vars, **options)  # type: ignore[call-overload]
-    return _Trace(model=graph, vars=kept, fn=record)
+    inputs = [pytensor.In(x, borrow=True) for x in graph.value_vars]
+    outputs = [pytensor.Out(x, borrow=True) for x in kept]
+    options = {"on_unused_input": "ignore", "mode": "FAST_COMPILE", "trust_input": True}
+    record = pytensor.function(inputs, outputs, **options)  # type: ignore[arg-type]
+    return _Trace(model=graph, vars=kept, fn=record, test_point=point)
 
 
 def _initvals(graph: pm.Model, point: Point) -> Point:
@@ -119,7 +122,8 @@ def sample(
     if isinstance(keep, bool):
         keep = large if keep else ()
     kept = {one_of(x, "A name in keep", large) for x in ([keep] if isinstance(keep, str) else keep)}
-    trace = _trace(graph, [name for name in names if name not in large or name in kept])
+    point = graph.initial_point()
+    trace = _trace(graph, [name for name in names if name not in large or name in kept], point)
     size = sum(np.prod(x) * trace.var_dtypes[name].itemsize for name, x in trace.var_shapes.items())
     require_memory(2.0 * size * chains * (tune + draws), "This trace", "Take or keep fewer draws.")
     step = step_methods(graph)
@@ -142,7 +146,7 @@ def sample(
     centre = {name: x for name, x in start.values().items() if name in free}
     scouting = tune // 2 if tune >= 4 else 0
     starts = _starts(
-        partial(run, trace=_trace(graph, ["labels"]), quiet=True), centre, disperse, scouting
+        partial(run, trace=_trace(graph, ["labels"], point), quiet=True), centre, disperse, scouting
     )
     idata = run(starts, draws=draws, tune=tune - scouting, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammainc, gammaincinv
 
+from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.statespace.dynamics import Dynamics, PathSums, first_scatter, step_scatter
-from ldt_ppl.statespace.linalg import floored
+from ldt_ppl.statespace.linalg import back_substitute, inverse_root, inverse_roots
 from ldt_ppl.statespace.stable import draw_stable
 
 type Rng = np.random.Generator
@@ -41,9 +42,9 @@ class Normal(NamedTuple):
         return self
 
     def joined(self, precision: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own, precision = self.sigma.reshape(shift.shape) ** -2.0, precision.copy()
-        np.einsum("...aa->...a", precision)[...] += own
-        return precision, shift + own * self.mu.reshape(shift.shape)
+        own = self.sigma.reshape(shift.shape) ** -2.0
+        diagonal = own[..., None] * np.eye(shift.shape[-1])
+        return precision + diagonal, shift + own * self.mu.reshape(shift.shape)
 
     def draw(self, precision: np.ndarray, shift: np.ndarray, old: np.ndarray, rng: Rng) -> Any:
         """Given the likelihood of the flattened entries, in the form that `gaussian` takes."""
@@ -68,8 +69,7 @@ class Stable(Normal):
     """Truncated to matrices whose eigenvalues lie inside the unit circle."""
 
     def draw(self, precision: np.ndarray, shift: np.ndarray, old: np.ndarray, rng: Rng) -> Any:
-        layers = zip(*self.joined(precision, shift), old, strict=True)
-        return np.stack([draw_stable(*layer, rng) for layer in layers])
+        return draw_stable(*self.joined(precision, shift), old, rng)
 
 
 class InverseGamma(NamedTuple):
@@ -107,16 +107,36 @@ class InverseWishart(NamedTuple):
     scale: np.ndarray
 
     def log_density(self, value: np.ndarray) -> np.ndarray:
-        trace = np.einsum("kaa->k", np.linalg.solve(value, self.scale))
-        return -0.5 * ((self.nu + value.shape[-1] + 1) * np.linalg.slogdet(value)[1] + trace)
+        roots, log_det = inverse_roots(value, 0.0)
+        trace = (roots @ self.scale * roots).sum(axis=(1, 2))
+        return -0.5 * ((self.nu + value.shape[-1] + 1) * log_det + trace)
 
     def draw(self, count: Any, scatter: Any, rng: Rng) -> np.ndarray:
-        lower = np.linalg.cholesky(floored(self.scale + scatter, 0.0))
-        n = lower.shape[-1]
-        lengths = np.sqrt(rng.chisquare((self.nu + count)[:, None] - np.arange(n)))
-        bartlett = np.tril(rng.standard_normal(lower.shape), -1) + lengths[..., None] * np.eye(n)
-        half = np.linalg.solve(bartlett, lower.mT)
-        return half.mT @ half
+        half = _wishart_roots(np.asarray(self.nu + count, float), self.scale + scatter, rng)
+        return half @ half.mT
+
+
+@kernel()
+def _wishart_roots(nu: np.ndarray, scale: np.ndarray, rng: Rng) -> np.ndarray:
+    """Triangular roots of inverse Wishart draws, by Bartlett's decomposition.
+
+    The precision is (BW)ᵀBW, with WᵀW the inverse of the `scale`, and B random.
+    """
+    n, result = scale.shape[1], np.zeros(scale.shape)
+    root, lower = np.empty((n, n)), np.empty((n, n))
+    for k in range(len(scale)):
+        inverse_root(scale[k], 0.0, root)
+        for a in range(n):
+            length = np.sqrt(2 * rng.standard_gamma((nu[k] - n + 1 + a) / 2))
+            for b in range(a + 1):
+                lower[a, b] = length * root[a, b]
+            for c in range(a):
+                normal = rng.standard_normal()
+                for b in range(c + 1):
+                    lower[a, b] += normal * root[c, b]
+            result[k, a, a] = 1.0
+            back_substitute(lower, result[k, a, : a + 1])
+    return result
 
 
 def draw_dynamics(old: Dynamics, sums: PathSums, priors: Priors, rng: Rng) -> Dynamics:

@@ -108,16 +108,19 @@ class Paths:
     def sums(self, edges: np.ndarray | None = None) -> PathSums:
         """Each clip between the `edges` is a path of its own."""
         x, (starts, later) = self.mean, first_and_later(edges, self.mean.shape[1])
-        cross = x[:, later].mT @ x[:, later - 1]
-        return PathSums(
-            paths=np.full(len(x), len(starts), float),
-            steps=np.full(len(x), len(later), float),
-            first=x[:, starts].sum(axis=1),
-            first_outer=self.gram(starts),
-            before=self.gram(later - 1),
-            after=self.gram(later),
-            cross=cross if self.lag_cov is None else cross + self.lag_cov[:, later - 1].sum(axis=1),
+        first, before, after = (x.take(at, axis=1) for at in (starts, later - 1, later))
+        outers = [first.mT @ first, before.mT @ before, after.mT @ after, after.mT @ before]
+        covs = (
+            (self.cov, starts),
+            (self.cov, later - 1),
+            (self.cov, later),
+            (self.lag_cov, later - 1),
         )
+        for total, (cov, at) in zip(outers, covs, strict=True):
+            if cov is not None:
+                total += cov[:, at].sum(axis=1)
+        ones = np.ones(len(x))
+        return PathSums(len(starts) * ones, len(later) * ones, first.sum(axis=1), *outers)
 
 
 def restarts(edges: np.ndarray | None, frames: int) -> np.ndarray:

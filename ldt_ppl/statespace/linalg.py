@@ -71,6 +71,15 @@ def inverse_roots(matrices: np.ndarray, ridge: float) -> tuple[np.ndarray, np.nd
     return result
 
 
+@kernel(error_model="numpy", fastmath={"reassoc", "contract"})
+def back_substitute(lower: np.ndarray, x: np.ndarray) -> None:
+    """Replace the vector `x` by L⁻ᵀx."""
+    for a in range(len(x) - 1, -1, -1):
+        value = x[a] = x[a] / lower[a, a]
+        for b in range(a):
+            x[b] -= lower[a, b] * value
+
+
 def solve_normal(grams: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Solve (B, n, n) normal equations. A tiny ridge settles directions that no data reach."""
     size = np.einsum("baa->b", grams)

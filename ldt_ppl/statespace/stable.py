@@ -5,9 +5,9 @@ ellipse moves only a little. So it takes many, and their test of stability must 
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from ldt_ppl.runtime.compiling import kernel
+from ldt_ppl.statespace.linalg import back_substitute
 
 TRIES = 4  # independent draws
 STEPS = 60  # of elliptical slice sampling, if all of those fail
@@ -41,43 +41,40 @@ def is_stable(a: np.ndarray) -> bool:
 
 
 @kernel()
-def _slice_steps(mean: np.ndarray, errors: np.ndarray, a: np.ndarray, uniform: np.ndarray) -> None:
-    """Move `a` in place, by one elliptical slice step for each of the centred draws `errors`."""
-    n, trial = len(a), np.empty(a.shape)
-    for step in range(len(errors)):
-        angle = 2 * np.pi * uniform[step, 0]
+def _draw(lower: np.ndarray, mean: np.ndarray, a: np.ndarray, rng: np.random.Generator) -> None:
+    """Replace `a`. `lower` is the Cholesky factor of the precision of its flattened entries."""
+    trial, error = np.empty(a.shape), np.empty(a.size)
+    old, new = a.ravel(), trial.ravel()
+    for step in range(TRIES + STEPS):
+        for i in range(a.size):
+            error[i] = rng.standard_normal()
+        back_substitute(lower, error)
+        afresh = step < TRIES
+        angle = np.pi / 2 if afresh else 2 * np.pi * rng.random()
         low, high = angle - 2 * np.pi, angle
-        for shrink in range(1, SHRINKS):
+        for _ in range(1 if afresh else SHRINKS):
             cos, sin = np.cos(angle), np.sin(angle)
-            for u, v in np.ndindex(n, n):
-                trial[u, v] = mean[u, v] + (a[u, v] - mean[u, v]) * cos + errors[step, u, v] * sin
+            for i in range(a.size):
+                new[i] = mean[i] + (old[i] - mean[i]) * cos + error[i] * sin
             if is_stable(trial):
-                for u, v in np.ndindex(n, n):
-                    a[u, v] = trial[u, v]
+                for i in range(a.size):
+                    old[i] = new[i]
+                if afresh:
+                    return
                 break
             low, high = (low, angle) if angle > 0 else (angle, high)
-            angle = low + (high - low) * uniform[step, shrink]
+            angle = low + (high - low) * rng.random()
 
 
 def draw_stable(
     precision: np.ndarray, shift: np.ndarray, old: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw A from a Gaussian that is restricted to stable matrices.
+    """Draw each layer's A from a Gaussian that is restricted to stable matrices.
 
     It takes the first stable one of a few draws. Whether there is one doesn't depend on `old`, so
     if there is none, any valid move may follow: elliptical slice sampling, which is never stuck.
     """
-    lower = np.linalg.cholesky(precision)
-
-    def unwhitened(columns: np.ndarray) -> np.ndarray:
-        solved = solve_triangular(lower, columns, trans="T", lower=True, check_finite=False)
-        return np.ascontiguousarray(solved.T).reshape(-1, *old.shape)
-
-    half = solve_triangular(lower, shift, lower=True, check_finite=False)
-    first = unwhitened(np.column_stack([half, rng.standard_normal((len(shift), TRIES))]))
-    for trial in first[0] + first[1:]:
-        if is_stable(trial):
-            return trial
-    a, errors = np.array(old, order="C"), unwhitened(rng.standard_normal((len(shift), STEPS)))
-    _slice_steps(first[0], errors, a, rng.random((STEPS, SHRINKS)))
+    a, means = np.array(old, float, order="C"), np.linalg.solve(precision, shift[..., None])[..., 0]
+    for layer in zip(np.linalg.cholesky(precision), means, a, strict=True):
+        _draw(*layer, rng)
     return a
