@@ -3,7 +3,7 @@
     python benchmarks/calibration.py ranks [--simulations 200]
     python benchmarks/calibration.py nuts
     python benchmarks/calibration.py scenes FILE:LAYERS ... [--frames 60] [--model local]
-        [--max-side 64] [--draws 300] [--tune 60]
+        [--max-side 64] [--draws 250] [--tune 40]
 
 `ranks` is simulation-based calibration. Parameters and a tiny video are drawn from fixed priors,
 and a chain starts from another draw. If it is right, and mixes, the truth's rank among its draws is
@@ -178,7 +178,7 @@ def main() -> None:
     parser.add_argument("--simulations", type=int, default=200)
     parser.add_argument("--frames", type=int, default=60)
     parser.add_argument("--model", default="local")
-    for name, default in (("max-side", 64), ("draws", 300), ("tune", 60)):
+    for name, default in (("max-side", 64), ("draws", 250), ("tune", 40)):
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     warnings.simplefilter("ignore", ldt.errors.ConvergenceWarning)

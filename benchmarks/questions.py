@@ -2,8 +2,8 @@
 
 prior       a prior on a frequency with sample's defaults, ArviZ's plain calls, and a wrong prior
 coverage    how often 90% intervals hold the frequency and the response (--count N)
-smooth      the same in smooth noise, which the model of so small a frame fits poorly
-compare     where az.compare puts the true number of layers (--count N)
+smooth      the same in smooth noise, where the errors of neighbouring pixels are correlated
+compare     where az.compare puts the true number of layers (--count N, --frames N)
 predictive  the time and the variety of a prior predictive
 """
 
@@ -100,20 +100,23 @@ def coverage_rows(scene: Callable[..., xr.DataArray], count: int) -> Iterator[st
 def predictive_rows(count: int) -> Iterator[str]:
     video = ldt.datasets.rings(2, shape=(32, 32), frames=40, random_seed=0).video
     graph = ldt.fit(video, 2, **QUIET).with_priors()
-    for draws, mode in ((1, None), (1, None), (100, None), (100, "FAST_COMPILE")):
-        began, options = time.process_time(), {"compile_kwargs": {"mode": mode}, "random_seed": 0}
-        drawn = pm.sample_prior_predictive(draws, model=graph, **options)
-        yield f"{draws} draws, mode {mode}: {time.process_time() - began:.1f} CPU seconds"
+    for draws in (1, 100):
+        began = time.process_time()
+        drawn = pm.sample_prior_predictive(draws, model=graph, random_seed=0)
+        yield f"{draws} draws: {time.process_time() - began:.1f} CPU seconds"
     shares = drawn["prior"]["labels"].mean(["row", "col"])
     yield f"A layer's share of the frame (5%, 50%, 95%): {interval(shares).round(2)}"
     sds = drawn["prior_predictive"]["video"].std("time").mean(["row", "col"])
     yield f"A pixel's sd over the source's: {interval(sds / video.std('time').mean()).round(2)}"
 
 
-def compare_rows(count: int) -> Iterator[str]:
+def compare_rows(frames: int, count: int) -> Iterator[str]:
     """Level means within two standard errors of the difference."""
     for seed in range(count):
-        video, runs = ldt.datasets.rings(2, shape=(16, 16), frames=30, random_seed=seed).video, {}
+        video, runs = (
+            ldt.datasets.rings(2, shape=(16, 16), frames=frames, random_seed=seed).video,
+            {},
+        )
         for k in (1, 2, 3):
             idata = ldt.fit(video, k, draws=4, **QUIET).sample(40, tune=12, chains=1, **QUIET)
             runs[k] = ldt.diagnostics.add_log_likelihood(idata, by="frame")
@@ -124,7 +127,8 @@ def compare_rows(count: int) -> Iterator[str]:
 
 
 def main() -> None:
-    tables = {"prior": prior_rows, "compare": compare_rows, "predictive": predictive_rows}
+    tables = {"prior": prior_rows, "predictive": predictive_rows}
+    tables["compare"] = lambda count: compare_rows(args.frames, count)
     tables |= {
         "coverage": partial(coverage_rows, waving),
         "smooth": partial(coverage_rows, pulsing),
@@ -132,6 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--frames", type=int, default=60)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     for row in tables[args.table](args.count):

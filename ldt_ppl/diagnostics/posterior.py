@@ -79,7 +79,8 @@ def _warn_of_mixing(measures: xr.Dataset) -> None:
     if poor:
         warn(
             f"The chains have not mixed for {', '.join(poor)}. Take more draws before you report "
-            "these, or see whether the fit has a layer too many.",
+            "these, or see whether the fit has a layer too many. Chains that hold different "
+            "patches of a border seldom meet: take an area's interval from fit.to_dataframe().",
             ConvergenceWarning,
         )
 

@@ -360,9 +360,9 @@ class Fit(FitRecord):
 
     def sample(
         self,
-        draws: int = 300,
+        draws: int = 250,
         *,
-        tune: int = 60,
+        tune: int = 40,
         chains: int = 4,
         priors: "Priors | None" = None,
         fixed: Iterable[str] = (),
@@ -377,9 +377,9 @@ class Fit(FitRecord):
 
         Parameters
         ----------
-        draws : int, default 300
+        draws : int, default 250
             Draws to keep in each chain.
-        tune : int, default 60
+        tune : int, default 40
             Draws to discard before those.
         chains : int, default 4
             The number of chains.

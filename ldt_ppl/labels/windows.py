@@ -60,7 +60,7 @@ def _draw_window(
     z: np.ndarray,
     sites: np.ndarray,
     pair: tuple[int, int],
-    noise: np.ndarray,
+    rng: np.random.Generator,
     place: np.ndarray,
     spare: np.ndarray,
 ) -> None:
@@ -92,6 +92,10 @@ def _draw_window(
                         gains[at] += coupling[edge, e] * (int(z[other] == b) - int(z[other] == a))
                     elif place[other] < at:
                         bonds[at, at - place[other] - 1] += coupling[edge, e]
+    noise = np.empty(len(bonds))
+    for at in range(len(noise)):
+        uniform = rng.random()
+        noise[at] = np.log(uniform / (1 - uniform))
     bits = _draw_chain(gains, bonds, noise)
     moved = 0  # from a to b
     for at, i in enumerate(sites):
@@ -119,7 +123,7 @@ def _sweep(
     """In place. `grid` holds the sites' indices, and the windows are tall in it."""
     rows, cols = grid.shape
     place, sites = np.full(len(z), RING), np.empty(WIDTH * length, np.int64)
-    keys, noise = np.empty(len(table)), np.empty(len(sites) + WIDTH + 1)
+    keys = np.empty(len(table))
     first_row, first_col = -int(rng.random() * length), -int(rng.random() * WIDTH)
     for top in range(first_row, rows, length):
         for left in range(first_col, cols, WIDTH):
@@ -141,10 +145,7 @@ def _sweep(
                 for col in range(max(left, 0), min(left + WIDTH, cols)):
                     sites[count] = i = grid[row, col]
                     count += z[i] == a or z[i] == b
-            for at in range(count + WIDTH + 1):
-                uniform = rng.random()
-                noise[at] = np.log(uniform / (1 - uniform))
-            _draw_window(field, table, z, sites[:count], (a, b), noise, place, spare)
+            _draw_window(field, table, z, sites[:count], (a, b), rng, place, spare)
 
 
 def window_sweep(

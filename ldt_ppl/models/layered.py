@@ -25,12 +25,13 @@ def residuals(series: Series, paths: Paths, loadings: np.ndarray) -> np.ndarray:
     """(K, M): the expected sum of squared residuals of each series in each layer."""
     twice, grams = 2 * paths.mean, paths.gram(series.present)
     explained = np.empty((len(grams), len(series.values)))  # 2 c·Xᵀy - cᵀGc
+    stacked = twice.mT.reshape(-1, series.n_frames)  # one product serves all layers
 
     def complete(rows: slice) -> None:
-        for j, c in enumerate(loadings[:, rows]):
-            terms = series.values[rows] @ twice[j]
-            terms -= c @ grams[j]
-            np.einsum("ma,ma->m", c, terms, out=explained[j, rows])
+        c = loadings[:, rows].mT
+        terms = (stacked @ series.values[rows].T).reshape(c.shape)
+        terms -= grams @ c
+        np.einsum("kam,kam->km", c, terms, out=explained[:, rows])
 
     def gappy(part: slice) -> None:
         rows = series.gappy[part]

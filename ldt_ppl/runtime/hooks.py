@@ -55,12 +55,13 @@ def join_pymc(steps: Iterable[type]) -> None:
         )
 
 
-def before_compiling(name: str, rewriter: object) -> None:
+def before_compiling(name: str, rewriter: object, numba_only: bool = False) -> None:
     """Let `rewriter`, which touches only our own variables, see each graph that is compiled."""
     from pytensor.compile import optdb
 
     if name not in optdb:
-        optdb.register(name, rewriter, "fast_run", "fast_compile", position=0.05)
+        tags = ["numba"] if numba_only else ["fast_run", "fast_compile"]
+        optdb.register(name, rewriter, *tags, position=0.06 if numba_only else 0.05)
 
 
 def allow_object_mode(name: str) -> None:

@@ -4,6 +4,9 @@ The public distributions and graphs are reached through here, so that PyMC knows
 any graph can exist.
 """
 
+from pytensor.graph.rewriting.basic import in2out
+
+from ldt_ppl.distributions.compiled import plain_draws
 from ldt_ppl.distributions.labels import Potts
 from ldt_ppl.distributions.pixels import PixelLoadings, PixelScales
 from ldt_ppl.distributions.priors import (
@@ -52,3 +55,4 @@ __all__ = [
 
 join_pymc([FFBS, MRF, GapSweep, Conjugate])
 before_compiling("ldt_ppl_refuse_noise", refuse_noise)
+before_compiling("ldt_ppl_plain_draws", in2out(plain_draws), numba_only=True)

@@ -28,9 +28,12 @@ from ldt_ppl.video.reach import Reach
 
 LARGE = ("loadings", "scales", "pixel_mean", "gaps")
 OURS = {"step", "initvals", "trace", "var_names", "model", "return_inferencedata"}
-SETTLING = 3  # steps in which the states recover from being dispersed, before the labels move
 ROAM = 1  # pixels that a border may move from the fit's, where the label prior binds
-MOST_ROUNDS = 10
+MOST_ROUNDS = 3
+# A layer's terms and means adapt to its patches of border, and then hold them by tens of nats.
+# Annealing lets a patch find its likelier side.
+HOT_COUPLING = 2.5  # nats: regions still hold together
+WARM = 2.0  # the temperature that disperses each chain's labels
 
 
 class _Trace(NDArray):
@@ -60,48 +63,38 @@ def _initvals(graph: pm.Model, point: Point) -> Point:
     return {name: x for name, x in point.items() if name not in moved}
 
 
-def _scout(run: Callable[..., Any], starts: list[Point], sweeps: int) -> tuple[list, np.ndarray]:
-    """Run a chain from each start. Returns their ends, and the log joint of their last sweeps."""
-    ends, heights = [dict(start) for start in starts], [[] for _ in starts]  # type: ignore[var-annotated]
+def _climbed(run: Callable[..., Any], start: Point, sweeps: int) -> Point:
+    """Run one chain, in rounds of `sweeps`, until a round gains little more than its jitter.
+
+    On real footage EM stops short of a mode, which would cost every chain a long tuning.
+    """
+    point, heights = dict(start), []
 
     def note(trace: Any, draw: Any) -> None:
-        ends[draw.chain] |= {name: np.array(x) for name, x in draw.point.items()}
-        heights[draw.chain].append(draw.stats[0]["log_joint"])
+        point.update({name: np.array(x) for name, x in draw.point.items()})
+        heights.append(draw.stats[0]["log_joint"])
 
-    run(starts, draws=1, tune=sweeps, callback=note)
-    if sum(map(len, heights)) < len(starts) * (sweeps + 1):
-        raise KeyboardInterrupt  # which PyMC has caught
-    return ends, np.array(heights)[:, -(sweeps // 3 + 2) :]
-
-
-def _starts(
-    run: Callable[..., Any], centre: Point, disperse: Callable[[Point], list[Point]], sweeps: int
-) -> list[Point]:
-    """Where the chains begin.
-
-    On real footage EM stops short of a mode, so one chain first climbs until it gains less than its
-    own jitter. Scouts then start around its end. They creep to several modes, and most of those are
-    hundreds of nats less probable than the best. A scout that ends so low is replaced by the best.
-    """
-    if not sweeps:
-        return disperse(centre)
-    reached = -np.inf
-    for _ in range(MOST_ROUNDS):
-        (centre,), heights = _scout(run, [centre], sweeps)
-        gain, reached = heights.mean() - reached, heights.mean()
-        if gain < 2 * heights.std():
+    for _ in range(MOST_ROUNDS if sweeps else 0):
+        heights.clear()
+        run([point], draws=1, tune=sweeps, callback=note)
+        if len(heights) <= sweeps:
+            raise KeyboardInterrupt  # which PyMC has caught
+        first, last = (np.array(x[: sweeps // 8 + 2]) for x in (heights, heights[::-1]))
+        if last.mean() - first.mean() < 3 * last.std():
             break
-    ends, heights = _scout(run, disperse(centre), sweeps)
-    means, jitter = heights.mean(axis=1), np.median(heights.std(axis=1))
-    best = ends[means.argmax()]
-    return [end if means.max() - x < jitter else best for end, x in zip(ends, means, strict=True)]
+    return point
+
+
+def _hottest(fit: FitRecord) -> float:
+    """The temperature at which the labels' coupling is `HOT_COUPLING`, if that is above 1."""
+    return max(float(np.mean(fit.label_prior.coupling)) / HOT_COUPLING, 1.0)
 
 
 def sample(
     fit: FitRecord,
-    draws: int = 300,
+    draws: int = 250,
     *,
-    tune: int = 60,
+    tune: int = 40,
     chains: int = 4,
     priors: Priors | None = None,
     fixed: Iterable[str] = (),
@@ -127,11 +120,10 @@ def sample(
     size = sum(np.prod(x) * trace.var_dtypes[name].itemsize for name, x in trace.var_shapes.items())
     require_memory(2.0 * size * chains * (tune + draws), "This trace", "Take or keep fewer draws.")
     step = step_methods(graph)
-    assert isinstance(step[0], Conjugate)
-    step[0].settling = SETTLING
+    assert isinstance(sweep := step[0], Conjugate)
     margin = ROAM if binds(fit.label_prior, fit.video[:, 0, 0].size) else None
     reach = Reach.around(fit.labels.values, fit.n_layers, margin) if "scales" in names else None
-    step[0].confine(reach)
+    sweep.confine(reach)
     options = {"quiet": not progressbar, "compute_convergence_checks": False} | options
 
     def run(starts: list[Point], **settings: Any) -> Any:
@@ -139,16 +131,14 @@ def sample(
         given["initvals"] = [_initvals(graph, point) for point in starts]
         return pm.sample(**given, random_seed=rng.spawn(1)[0], **options | settings)
 
-    def disperse(point: Point) -> list[Point]:
-        return [dispersed(point, fit.label_prior.known, rng, reach) for _ in range(chains)]
-
     free = {rv.name for rv in graph.free_RVs}
     centre = {name: x for name, x in start.values().items() if name in free}
-    scouting = tune // 2 if tune >= 4 else 0
-    starts = _starts(
-        partial(run, trace=_trace(graph, ["labels"], point), quiet=True), centre, disperse, scouting
-    )
-    idata = run(starts, draws=draws, tune=tune - scouting, trace=trace)
+    unrecorded = partial(run, trace=_trace(graph, ["labels"], point), quiet=True)
+    sweep.heat = _hottest(fit)
+    centre = _climbed(unrecorded, centre, 2 * tune if tune >= 4 else 0)
+    sweep.heat = min(sweep.heat, WARM)
+    starts = [dispersed(centre, rng) for _ in range(chains)]
+    idata = run(starts, draws=draws, tune=tune, trace=trace)
     attrs = {"model": fit.model, "inference": "bayes", "frames": len(fit.video)}
     attrs["pixel_steps"] = pixel_steps(fit.video)
     idata["posterior"].attrs |= fit.video.attrs | attrs

@@ -12,19 +12,22 @@ import xarray as xr
 
 from ldt_ppl import models
 from ldt_ppl.distributions.base import Tensor
+from ldt_ppl.distributions.priors import ConjugateNormal
 from ldt_ppl.errors import InputError
 from ldt_ppl.models.paths import PATHS
 from ldt_ppl.models.start import least_squares
 from ldt_ppl.models.state import Point, Theta
 from ldt_ppl.params import DYNAMICS, OF_LINES
 from ldt_ppl.record import FitRecord
+from ldt_ppl.sampling.start import Start
 from ldt_ppl.statespace.stable import radius
 from ldt_ppl.video.coordinates import frame_rate
 from ldt_ppl.video.footage import clip_edges
 
 type Prior = Callable[..., Tensor]
 
-HELPERS = ("other_lines", "new_amplitude")  # variables that only serve to make up the lines
+# Variables that only serve to make up the lines.
+HELPERS = ("other_lines", "new_amplitude", "apparent_frequency", "line_error")
 FAINT = 0.01  # of the noise's sd: the amplitude with which a new line or state starts
 
 
@@ -46,6 +49,33 @@ def supported(drawn: Tensor, found: np.ndarray, otherwise: np.ndarray) -> np.nda
     """The values `found`, where the variable's prior allows them."""
     density = pm.draw(pm.logp(drawn, found, False), random_seed=0, mode="FAST_COMPILE")
     return np.where(np.isfinite(density), found, otherwise)
+
+
+def default_lines(start: Start, name: str, dims: tuple[str, ...]) -> Tensor:
+    """Declare the lines' frequencies near the fitted ones. Returns what the pixels show of them.
+
+    That differs from them by an error, which comes from the noise that the pixels share.
+    """
+    fitted, (sd, excess) = start.params.line_frequency.values, start.line_noise
+    there = np.nonzero(start.params.line_amplitude.values)
+    apparent = ConjugateNormal("apparent_frequency", fitted, 1 / start.frames, dims=dims)
+    error = (sd * excess**0.5)[there] * pm.Normal("line_error", shape=len(there[0]))
+    pm.Deterministic(name, apparent[there].inc(error), dims=dims)
+    return apparent
+
+
+def apparent_lines(start: Start, lines: Tensor) -> Tensor:
+    """Add that error to frequencies that have a prior of their own.
+
+    It is centred on them in part, by the share that makes the two independent in the posterior.
+    """
+    fitted, (sd, excess) = start.params.line_frequency.values, start.line_noise
+    there = np.nonzero(excess)
+    if not len(there[0]):
+        return lines
+    spread, share = (sd * excess**0.5)[there], (excess / (1 + excess))[there]
+    centre = (lines[there] - fitted[there]) * (share / spread)
+    return lines[there].inc(spread * (pm.Normal("line_error", centre) - centre))
 
 
 def rhythm_prior(

@@ -34,6 +34,7 @@ from ldt_ppl.sampling.texture import find_texture, logp_of, taken_by
 from ldt_ppl.statespace.rhythms import Lines
 
 MOST_STEPS = 30  # by which a slice is widened
+TUNED = 10  # steps of tuning after which a width is trusted, and slices are no longer widened
 FIRST_WIDTH = 0.02  # it is narrow, so that a chain stays on the peak where it starts
 
 
@@ -43,7 +44,7 @@ def step_methods(model: pm.Model | None = None) -> list[BlockedStep]:
     Each video gets one `Conjugate` sweep. PyMC's own variables that lie above a `line_frequency`
     or a `line_amplitude`, such as a hierarchy over recordings, are drawn by slice sampling, which
     compiles no video's logp. So are scalars and vectors above a `transition` or the labels'
-    coupling. `pm.sample` gives all other variables to NUTS.
+    coupling, or above nothing. `pm.sample` gives all other variables to NUTS.
 
     Parameters
     ----------
@@ -90,7 +91,7 @@ def _children(model: pm.Model, rv: Tensor) -> list[Tensor]:
 
 
 def _sliced(model: pm.Model) -> list[Tensor]:
-    """PyMC's continuous variables that reach the videos, and do so directly only through lines."""
+    """PyMC's continuous variables that reach the videos directly only through lines, if at all."""
     inputs = [item for x in _videos(model.observed_RVs) for item in parameters_of(x).items()]
     above = set(ancestors([x for name, x in inputs if name in OF_LINES]))
     ours = [
@@ -98,6 +99,7 @@ def _sliced(model: pm.Model) -> list[Tensor]:
     ]
     far: Any = ancestors([x["transition" if "transition" in x else "strength"] for x in ours])
     above |= {x for x in far if x in model.free_RVs and x.ndim <= 1}
+    above |= {x for x in model.free_RVs if x.ndim <= 1 and not _children(model, x)}
     others = [x for name, x in inputs if name not in OF_LINES]
     return [
         rv
@@ -111,15 +113,15 @@ def _sliced(model: pm.Model) -> list[Tensor]:
 
 
 def slice_step(
-    density: Callable[[float], float], x: float, width: float, rng: np.random.Generator
+    density: Callable[[float], float], x: float, width: float, steps: int, rng: np.random.Generator
 ) -> float:
-    """Neal's slice sampler with stepping out, for a log `density`."""
+    """Neal's slice sampler for a log `density`. A slice spans at most `steps` widths."""
     level = density(x) - rng.standard_exponential()
     if not np.isfinite(level):
         raise InputError("A chain starts where a prior has no mass. Pass other initvals.")
     low = x - width * rng.random()
-    high, left = low + width, rng.integers(MOST_STEPS)
-    right = MOST_STEPS - 1 - left
+    high, left = low + width, rng.integers(steps)
+    right = steps - 1 - left
     while left and density(low) > level:
         low, left = low - width, left - 1
     while right and density(high) > level:
@@ -162,6 +164,7 @@ class _Recording:
 @dataclass_state
 class _SliceState(StepMethodState):
     _tuning: int
+    _tuned: int
     _widths: dict[str, np.ndarray]
 
 
@@ -176,7 +179,7 @@ class LineSlice(BlockedStep):
         self, vars: Sequence[Tensor], *, model: pm.Model, rng: Any = None, blocked: bool = True
     ) -> None:
         self.vars = [model.rvs_to_values[rv] for rv in vars]
-        self.rng, self._tuning = get_random_generator(rng), 0
+        self.rng, self._tuning, self._tuned = get_random_generator(rng), 0, 0
         self._widths: dict[str, np.ndarray] = {}
         self._readers: dict[str, Reader] = {}
         self._blankets: dict[str, tuple[Callable, list[str], list[str]]] = {}
@@ -187,7 +190,7 @@ class LineSlice(BlockedStep):
             outputs = [logp_of(model, [rv, *(x for x in children if x not in videos)])]
             outputs += model.replace_rvs_by_values(lines)
             inputs = list(explicit_graph_inputs(outputs))
-            function = pm.compile(inputs, outputs, mode="FAST_COMPILE")
+            function = pm.compile(inputs, outputs, mode="FAST_COMPILE", trust_input=True)
             names = [str(x.name) for x in inputs], [str(x.name) for x in videos]
             self._blankets[str(value.name)] = (function, *names)
             for video in (x for x in videos if x.name not in self._readers):
@@ -196,10 +199,11 @@ class LineSlice(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._tuning, self._widths = tune, {}
+        self._tuning, self._tuned, self._widths = tune, 0, {}
 
     def step(self, point: Point) -> tuple[Point, list[dict]]:
         point = dict(point)
+        factor, steps = (1, MOST_STEPS) if self._tuned < TUNED else (2, 1)
         with holding_interrupts(), serial_blas(), np.errstate(all="ignore"):
             videos = {k: _Recording(read, point, self.rng) for k, read in self._readers.items()}
             for name in self._blankets:
@@ -207,12 +211,15 @@ class LineSlice(BlockedStep):
                 widths = self._widths.setdefault(name, np.full(value.shape, FIRST_WIDTH))
                 for at in np.ndindex(value.shape):
                     old, density = value[at], partial(self._density, point, videos, name, at)
-                    value[at] = slice_step(density, float(old), float(widths[at]), self.rng)
+                    value[at] = slice_step(density, old, factor * widths[at], steps, self.rng)
                     if self._tuning:
-                        widths[at] += 0.3 * (4 * abs(value[at] - old) - widths[at])
+                        widths[at] += (0.3 if steps > 1 else 0.1) * (
+                            4 * abs(value[at] - old) - widths[at]
+                        )
             for video in videos.values():
                 point |= video.pixels(point)
-        self._tuning = max(self._tuning - 1, 0)
+        if self._tuning:
+            self._tuning, self._tuned = self._tuning - 1, self._tuned + 1
         return point, [{}]
 
     def _density(

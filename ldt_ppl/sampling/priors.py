@@ -16,7 +16,15 @@ from ldt_ppl.models.graph import Inputs, build, declaration
 from ldt_ppl.models.state import Point
 from ldt_ppl.params import DYNAMICS, OF_LINES
 from ldt_ppl.record import FitRecord, response_of, texture_video
-from ldt_ppl.sampling.frequency import FrequencyPrior, declared, median, rhythm_prior, supported
+from ldt_ppl.sampling.frequency import (
+    FrequencyPrior,
+    apparent_lines,
+    declared,
+    default_lines,
+    median,
+    rhythm_prior,
+    supported,
+)
 from ldt_ppl.sampling.response import covariates, declare_response
 from ldt_ppl.sampling.start import Start
 from ldt_ppl.video.grid import NEAR, STENCIL, Lattice
@@ -49,9 +57,7 @@ def weak_priors(start: Start) -> Priors:
         "local_terms": partial(
             conjugate.ConjugateStudent, nu=TERMS_DOF, sigma=np.where(far, FAR_TERMS, NEAR_TERMS)
         ),
-        "line_frequency": partial(
-            conjugate.ConjugateNormal, mu=params.line_frequency, sigma=1 / start.frames
-        ),
+        "line_frequency": partial(default_lines, start),
     }
 
 
@@ -89,6 +95,9 @@ def graph_and_start(
             sizes = np.bincount(fit.labels.values[fit.labels >= 0], minlength=fit.n_layers)
             least = (LEAST_SHARE * np.minimum(sizes, sizes.mean())).astype(np.int64)
             given.data["least"] = given.constant("least", least, ("layer",))
+        if isinstance(rhythm, FrequencyPrior):
+            start.line_noise.excess[rhythm.new] = 0.0  # the fit shows no pattern of theirs
+            given.design["line_frequency"] = apparent_lines(start, given.design["line_frequency"])
         if start.line_gain is not None:
             if isinstance(rhythm, FrequencyPrior):
                 start.line_gain[rhythm.new] = 1.0  # their amplitude is drawn

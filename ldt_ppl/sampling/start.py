@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,19 +11,27 @@ from ldt_ppl.labels import potts
 from ldt_ppl.models.base import Model
 from ldt_ppl.models.local.gaps import Holes
 from ldt_ppl.models.local.model import Local
+from ldt_ppl.models.local.state import Filled, LocalTheta
 from ldt_ppl.models.predict import PointEstimate
 from ldt_ppl.models.state import Point, Problem, Theta
 from ldt_ppl.params import DYNAMICS, Params
 from ldt_ppl.record import FitRecord, fitted_footage
 from ldt_ppl.statespace.dynamics import Paths
 from ldt_ppl.statespace.linalg import floored, mean_outer
+from ldt_ppl.statespace.rhythms import without
 from ldt_ppl.statespace.stable import radius
-from ldt_ppl.video.reach import Reach
 from ldt_ppl.video.series import Series
 
 STABLE = 0.99  # the largest modulus with which an eigenvalue starts
 FACTORS = {"noise_var": (1.0, 3.0), "state_cov": (1.0, 3.0), "transition": (0.5, 1.0)}
 BLUR = 0.2  # of each state's sd
+
+
+class LineNoise(NamedTuple):
+    """How well the pixels fix the frequency of each line, (K, L)."""
+
+    sd: np.ndarray  # in cycles a frame, if their errors were independent
+    excess: np.ndarray  # the variance that they share, in units of that one
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Start:
     noise_floor: float
     state_var: np.ndarray  # (K,): the states' mean square, summed over their dimensions
     frames: int
+    line_noise: LineNoise
     line_gain: np.ndarray | None = None  # (K, L): the lines' size in the errors, over the video's
 
     @classmethod
@@ -42,6 +51,7 @@ class Start:
         series, theta = Series.of(fitted_footage(fit)), model.theta.of(vars(params))
         k = params.n_layers
         paths = Paths.none(k, series.n_frames) if fit.states is None else Paths(fit.states.values)
+        line_noise = _line_noise(series, theta, labels.ravel(), paths)
         if theta.n_waves and isinstance(model, Local):
             plain, design = replace(theta, lines=Theta.lines), theta.lines.after(paths)
             pixels = model.pixels(series, plain, labels.ravel(), design)._replace(theta=theta)
@@ -76,6 +86,7 @@ class Start:
             min(floor, theta.noise_var.min()),
             state_var,
             series.n_frames,
+            line_noise,
             gain,
         )
 
@@ -85,6 +96,31 @@ class Start:
         values = {name: x.values for name, x in vars(params).items() if np.ndim(x)} | self.point
         shrunk = STABLE / np.maximum(radius(params.transition.values), STABLE)
         return values | {"transition": values["transition"] * shrunk[:, None, None]}
+
+
+def _line_noise(series: Series, theta: Theta, labels: np.ndarray, paths: Paths) -> LineNoise:
+    """Measure the noise along each line's own pattern of loadings, in the fit's residuals.
+
+    The models take the pixels' errors as independent. In a smooth texture they are not, and that
+    noise is several times what the models expect.
+    """
+    k, count, frames = len(theta.noise_var), theta.n_waves // 2, series.n_frames
+    found = LineNoise(np.ones((k, count)), np.zeros((k, count)))
+    if count and isinstance(theta, LocalTheta):
+        series = Filled(series, theta.mix, Holes.of(series).bridged(series)).own(theta, labels)
+    for j, x in enumerate(theta.lines.after(paths).mean if count else ()):
+        if not (rows := series.per_series(labels == j) & (series.energy > 0)).any():
+            continue
+        unit = x / (np.linalg.norm(x, axis=0) + 1e-300)
+        rest, loadings = without(series.values[rows], series.seen[rows], unit)
+        sds = np.sqrt(np.vecdot(rest, rest) / series.count[rows])[:, None] + 1e-100
+        for line in np.flatnonzero(theta.lines.amplitude[j]):
+            c = loadings[:, [line - 2 * count, line - count]] / sds
+            power = np.vdot(c, c) + 1e-100
+            signal = max(power - c.size, np.sqrt(2 * c.size))
+            found.sd[j, line] = np.sqrt(12 * power) / signal / (2 * np.pi * frames)
+            found.excess[j, line] = max(np.sum((c.T @ (rest / sds)) ** 2) / frames / power - 1, 0)
+    return found
 
 
 def _with_line_gain(pixels: PointEstimate, series: Series) -> tuple[PointEstimate, np.ndarray]:
@@ -105,20 +141,13 @@ def _with_line_gain(pixels: PointEstimate, series: Series) -> tuple[PointEstimat
     return pixels._replace(loadings=c), gain
 
 
-def dispersed(
-    point: Point, known: np.ndarray | None, rng: np.random.Generator, reach: Reach | None = None
-) -> Point:
+def dispersed(point: Point, rng: np.random.Generator) -> Point:
     """Move a chain's start further from the fit than the posterior reaches.
 
-    The borders move by a pixel, the variances double or so, the dynamics are damped and the states
-    blurred.
+    The variances double or so, the dynamics are damped and the states blurred. The labels are left
+    to the heat of tuning.
     """
-    labels, (down, right) = point["labels"], rng.integers(3, size=2)
-    moved = np.pad(labels, 1, "edge")[down:, right:][: labels.shape[0], : labels.shape[1]]
-    stays = (labels < 0) | (moved < 0) | (False if known is None else known >= 0)
-    if reach:
-        stays |= (reach.layers != moved.ravel()).all(axis=0).reshape(moved.shape)
-    new = {"labels": np.where(stays, labels, moved)}
+    new = {}
     for name in (name for name in FACTORS if name in point):
         new[name] = (point[name].T * rng.uniform(*FACTORS[name], len(point[name]))).T
     if (x := point.get("states")) is not None:

@@ -34,6 +34,9 @@ from ldt_ppl.video.reach import Reach
 
 type Stats = dict[str, Any]
 
+SETTLING = 20  # steps of tuning, at most, for which the labels stay
+COLD = 0.2  # the last share of tuning, in which the labels are not heated
+
 
 class _GibbsStep(BlockedStep):
     """Runs the part of a model's sweep that draws the step's own variables."""
@@ -149,18 +152,18 @@ class GapSweep(_GibbsStep):
 class _MRFState(StepMethodState):
     _held: int
     _tuning: int
+    _tune: int
 
 
 class LabelStep(_GibbsStep):
     """A step that moves the labels. It describes each draw of them if they are its own."""
 
     _state_class = _MRFState
-    settling = 20  # steps of tuning, at most, for which the labels stay
 
     def __init__(self, vars: Any = None, *, label_update: str = "site", **kwargs: Any) -> None:
         self._updates = LABEL_UPDATES[one_of(label_update, "label_update", LABEL_UPDATES)]
         super().__init__(vars, **kwargs)
-        self._held = self._tuning = 0
+        self._held = self._tuning = self._tune = 0
         own = self._reader.free.get("labels") in self.var_names
         stats = stat_dtypes(len(self._reader.inputs["weights"]({}))) if own else {}
         self.stats_dtypes = [stats]
@@ -168,7 +171,7 @@ class LabelStep(_GibbsStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._held, self._tuning = min(-(-tune // 4), self.settling), tune
+        self._held, self._tuning, self._tune = min(-(-tune // 4), SETTLING), tune, tune
 
     def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
         """New flat labels."""
@@ -289,6 +292,7 @@ class Conjugate(WholeSweep):
     name = "conjugate"
     _draws, _takes = (PriorRV,), WholeSweep._draws
     _reader: Reader
+    heat = 1.0  # the labels' temperature at the start of tuning, from which it falls to 1
 
     @classmethod
     def everything(cls, model: pm.Model) -> list[Tensor]:
@@ -310,4 +314,7 @@ class Conjugate(WholeSweep):
             )
 
     def _move(self, field: potts.Field, table: np.ndarray, image: np.ndarray) -> np.ndarray:
+        if self._tuning > COLD * self._tune:
+            heat = self.heat ** ((self._tuning / self._tune - COLD) / (1 - COLD))
+            field, table = field._replace(coupling=field.coupling / heat), table / heat
         return super()._move(field, table, window_sweep(field, table, image, self.rng))

@@ -104,10 +104,11 @@ def draw_frequencies(
 
     pulls = np.einsum("ktaa->ka", evidence.precision)[:, own].reshape(k, 2, count).sum(axis=1)
     step = 2.4 / np.sqrt(pulls * (np.pi * frames * lines.amplitude) ** 2 / 12 + sd**-2.0)
-    frequency = lines.frequency
-    for line in list(range(count)) * 3:
+    frequency, height = lines.frequency, density(lines.frequency)
+    for line in list(range(count)) * 5:
         trial = frequency + step * rng.standard_normal((k, 1)) * (np.arange(count) == line)
-        accepted = -rng.standard_exponential(k) < density(trial) - density(frequency)
+        accepted = -rng.standard_exponential(k) < (new := density(trial)) - height
+        height = np.where(accepted, new, height)
         frequency = np.where(accepted[:, None], trial, frequency)
     return Lines(frequency, lines.amplitude)
 

@@ -1,5 +1,6 @@
 """The exported priors against SciPy, and the graphs that the step takes and refuses."""
 
+import numba
 import numpy as np
 import oracles
 import pymc as pm
@@ -40,6 +41,16 @@ def test_prior_draws_have_their_moments_and_stay_stable():
     oracles.assert_mean(pm.draw(wishart, random_seed=0, mode="FAST_COMPILE"), SCALE / 6)
     hard = ldt.StableTransition.dist(0, 1, shape=(1, 8, 8))
     assert 0.5 < stable.radius(pm.draw(hard, random_seed=0, mode="FAST_COMPILE")) < 1
+
+
+def test_numba_draws_what_python_does_and_compiles_once():
+    def draws(mode):
+        return pm.draw(ldt.ConjugateNormal.dist(0, 1, shape=2), 3, random_seed=0, mode=mode)
+
+    np.testing.assert_array_equal(draws("NUMBA"), draws("FAST_COMPILE"))
+    with numba.core.event.install_recorder("numba:compile") as events:
+        assert np.ptp(draws("NUMBA"), axis=0).all()
+    assert not any("fgraph" in repr(x.data["dispatcher"]) for _, x in events.buffer)
 
 
 def test_slice_steps_find_a_transition_that_the_data_push_against_its_bound():

@@ -90,7 +90,7 @@ def test_named_inputs_may_come_in_any_order_and_gaps_clips_and_colour_change_no_
     video[7], video[20:25, 2] = np.nan, np.nan
     clips = ldt.join_clips([video[:50], video[50:]])
     fit = quick_fit(clips, 2, model="local", state_dim=0, init=LABELS, inputs=both, correct=False)
-    draws = fit.sample(8, tune=8, chains=1, random_seed=0, progressbar=False)["posterior"]
+    draws = fit.sample(24, tune=4, chains=1, random_seed=0, progressbar=False)["posterior"]
     np.testing.assert_allclose(draws["response"][0].mean("draw"), [[0, -1], [3, -1]], atol=0.6)
     xr.testing.assert_equal(*(fit.forecast(3, inputs=x[:3]) for x in (both, both.iloc[:, ::-1])))
 

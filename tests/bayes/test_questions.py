@@ -17,8 +17,11 @@ from scipy import ndimage, special, stats
 
 import ldt_ppl as ldt
 from ldt_ppl.diagnostics.posterior import in_measures
+from ldt_ppl.distributions.base import parameters_of
 from ldt_ppl.errors import ConvergenceWarning, InputError, UnsupportedModelError
 from ldt_ppl.sampling import chains, lines
+from ldt_ppl.sampling.priors import graph_and_start
+from ldt_ppl.sampling.start import Start
 
 SCENE = ldt.datasets.simulate(2, shape=(8, 10), frames=24, state_dim=2, random_seed=0)
 QUIET = {"cores": 1, "random_seed": 0, "progressbar": False}
@@ -189,6 +192,50 @@ def test_a_wide_prior_leaves_the_frequency_to_the_data_and_a_tight_one_pulls_it(
     assert abs(tight["peak_frequency"].mean() - 12.8) < 0.05
 
 
+@cache
+def shared_noise(variance):
+    """A pulse in step in 64 pixels of unit noise, and a noise of this `variance` that all share."""
+    rng, time = np.random.default_rng(0), np.arange(200)[:, None, None]
+    video = rng.normal(size=(200, 8, 8)) + np.sin(0.8 * time)
+    fit = quick_fit(
+        video + variance**0.5 * rng.normal(size=time.shape), 1, state_dim=0, model="local"
+    )
+    return fit.with_params(local_terms=0 * fit.params.local_terms, opening_var=np.ones((1, 2)))
+
+
+@pytest.mark.parametrize("variance", [0.0, 0.1])
+def test_a_lines_error_is_the_cramer_rao_bound_of_the_mean_trace(variance):
+    sd, excess = Start.of(fit := shared_noise(variance), ()).line_noise
+    noise = fit.video.values.mean(axis=(1, 2)) - np.sin(0.8 * np.arange(200))
+    bound = np.sqrt(24 * noise.var() / 200**3) / (2 * np.pi)
+    np.testing.assert_allclose(sd * np.sqrt(1 + excess), bound, 0.1)
+
+
+@pytest.mark.parametrize("priors", [None, {"frequency": partial(pm.Normal, mu=0.13, sigma=0.01)}])
+def test_the_pixels_show_the_frequency_with_that_error(priors):
+    graph, start = graph_and_start(shared_noise(0.1), priors, ())
+    error = parameters_of(graph["video"])["line_frequency"] - graph["line_frequency"]
+    z = pm.draw(error, 300, random_seed=0, mode="FAST_COMPILE").ravel()
+    z /= (start.line_noise.sd * start.line_noise.excess**0.5).item()
+    oracles.assert_mean(np.c_[z, z**2], [0, 1])
+
+
+def test_a_plain_graphs_amplitude_is_that_in_the_errors():
+    """A term of 0.9 on the pixel's last value leaves |1 - 0.9 exp(iω)| of a line."""
+    video = pulse((12.3, 3)).values
+    with pm.Model() as graph:
+        size, s = pm.HalfNormal("size", 9, shape=(1, 1)), ldt.PixelScales("s", 1e6, shape=(8, 8))
+        given = np.zeros((8, 8), int), None, ldt.PixelLoadings("c", s, shape=(8, 8, 2)), s
+        line = {"line_frequency": [[0.123]], "line_amplitude": size}
+        ldt.LocalVideo("y", *given, 0.9 * np.eye(40)[[18]], [2.0], **line, observed=video)
+    step, point, sizes = ldt.step_methods(graph)[-1], graph.initial_point(), []
+    step.setup_chain(np.random.default_rng(0), tune=9, draws=20)
+    for _ in range(29):
+        sizes.append(np.exp((point := step.step(point)[0])["size_log__"]))
+    wanted = 3 * abs(1 - 0.9 * np.exp(2j * np.pi * 0.123))
+    assert abs(np.mean(sizes[9:]) - wanted) < np.std(sizes[9:]) < 0.1 * wanted
+
+
 def test_the_prior_of_a_lines_loadings_has_their_size_in_the_errors():
     """The terms leave little of a pulse in step in a smooth texture."""
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(60, 12, 12)), (0, 1, 1))
@@ -210,7 +257,7 @@ def test_the_prior_takes_the_line_nearest_to_it_and_says_if_the_peak_is_another(
 
 
 def test_a_prior_finds_a_rhythm_too_faint_for_the_fit():
-    fit = quick_fit(pulse((12.3, 0.2)), 1, model="local", state_dim=0)
+    fit = quick_fit(pulse((12.3, 0.25)), 1, model="local", state_dim=0)
     assert fit.params.line_frequency is None
     found = frequency(fit, partial(pm.Normal, mu=13, sigma=2), 60, "local_terms")["frequency"]
     assert abs(found.median() - 12.3) < 0.5

@@ -2,6 +2,7 @@
 
 import copy
 import runpy
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from cases import quick_fit
 
 import ldt_ppl as ldt
 from ldt_ppl.errors import InputError, UnsupportedModelError
+from ldt_ppl.labels import potts
 from ldt_ppl.sampling.chains import by_sampling
+from ldt_ppl.video.grid import Lattice
 
 SCENE = ldt.datasets.simulate(2, shape=(8, 10), frames=24, state_dim=2, random_seed=0)
 VIDEO = SCENE["video"].assign_attrs(fps=10.0)
@@ -110,7 +113,7 @@ def test_draws_of_the_parameters_are_refused_by_a_graph_that_holds_them(model, k
         pm.sample_posterior_predictive(short(fit, keep=keep), fit.to_pymc(), **PLAIN)
 
 
-def test_scouts_and_chains_have_random_streams_of_their_own(monkeypatch):
+def test_the_climb_and_the_chains_have_random_streams_of_their_own(monkeypatch):
     firsts, setup = [], ldt.Conjugate.setup_chain
 
     def note(step, rng, tune, draws):
@@ -119,7 +122,30 @@ def test_scouts_and_chains_have_random_streams_of_their_own(monkeypatch):
 
     monkeypatch.setattr(ldt.Conjugate, "setup_chain", note)
     short(fitted("hierarchical"), chains=2)
-    assert len(set(firsts)) == len(firsts) >= 4
+    assert len(set(firsts)) == len(firsts) >= 3
+
+
+@pytest.mark.parametrize(("coupling", "held"), [(2.0, False), (4.0, True)])
+def test_a_binding_label_prior_holds_borders_within_a_pixel_of_the_fits(coupling, held):
+    """The fit's border lies three pixels from the true one. A pixel has 24 values."""
+    true, wrong = (np.tile(np.arange(12) >= col, (8, 1)) * 1 for col in (7, 4))
+    time = np.arange(24)[:, None, None]
+    video = np.random.default_rng(0).normal(size=(24, 8, 12)) + 9 * np.sin(time * (0.7 + true))
+    prior = ldt.LabelPrior(coupling, neighbors=8)
+    fit = fit_of(video, "hierarchical", init=true, label_prior=prior)
+    fit = replace(fit, labels=fit.labels.copy(data=wrong.astype(fit.labels.dtype)))
+    last = short(fit, 2, tune=8)["posterior"]["labels"][0, -1]
+    assert (last == (np.arange(12) >= (5 if held else 7))).all()
+
+
+def test_labels_are_heated_in_tuning_and_never_after():
+    step, rng = ldt.Conjugate(model=fitted("hierarchical").with_priors()), np.random.default_rng(0)
+    image, table = np.zeros((8, 10), np.int16), np.repeat([[0.0], [-50.0]], 80, axis=1)
+    field = potts.make_field(np.ones(2), np.ones((2, 1, 1)), Lattice(image == 0))
+    step.heat = 1e3
+    for tune in (10, 0):
+        step.setup_chain(rng, tune, 1)
+        assert step._move(field, table, image).any() == bool(tune)
 
 
 def test_priors_can_be_replaced_and_parameters_held():

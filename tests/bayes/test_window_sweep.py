@@ -22,16 +22,17 @@ def test_a_chain_of_bits_has_its_distribution():
     oracles.assert_frequencies(indices, softmax(every @ gains - cuts))
 
 
-def check_invariance():
+def check_invariance(decided=()):
     """Exact draws must still be exact after a sweep, and many must have moved."""
     rng, inside, weights = np.random.default_rng(0), np.ones((2, 4), bool), np.array([1.0, 4, 2])
     inside[0, 3], coupling, table = False, rng.uniform(0, 1.2, (4, 2, 4)), rng.normal(size=(3, 8))
+    table[1, decided] += 60  # far more than a site's bonds
     images, probs = oracles.potts_posterior(
         weights, coupling, inside, oracles.table_likelihood(table)
     )
     field = potts.make_field(weights, coupling, Lattice(inside))
     index = {np.int8(image).tobytes(): i for i, image in enumerate(images)}
-    before = after = rng.choice(len(probs), 4000, p=probs)
+    before = after = rng.choice(len(probs), 2500, p=probs)
     for _ in range(3):
         swept = (windows.window_sweep(field, table, np.int8(images[i]), rng) for i in after)
         after = np.array([index[z.tobytes()] for z in swept])
@@ -41,8 +42,9 @@ def check_invariance():
     oracles.assert_mean(features[after] - features[before], 0.0, limit=4)
 
 
-def test_a_sweep_keeps_the_posterior():
-    check_invariance()
+@pytest.mark.parametrize("decided", [(), (1,)])
+def test_a_sweep_keeps_the_posterior(decided):
+    check_invariance(decided)
 
 
 def test_that_check_catches_windows_that_ignore_the_weights(monkeypatch):

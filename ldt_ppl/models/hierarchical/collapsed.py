@@ -129,22 +129,12 @@ def _present(layers: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(layers.ravel().astype(np.intp) + 1)[1:])
 
 
-@kernel(fastmath=True)
-def _multiply(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> None:
-    old = np.empty(vectors.shape[1])
-    for m in range(len(vectors)):
-        if layers[m] >= 0:
-            for a in range(len(old)):
-                old[a], vectors[m, a] = vectors[m, a], 0.0
-            for a in range(len(old)):
-                for b in range(len(old)):
-                    vectors[m, b] += old[a] * matrices[layers[m], a, b]
-
-
 def by_layer(vectors: np.ndarray, layers: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply each row by its layer's matrix; -1 copies it."""
     result = np.array(vectors, dtype=float, order="C")
-    _multiply(result, layers.astype(np.int16, copy=False), np.array(matrices, float, order="C"))
+    for j in _present(layers) if result.size else ():
+        rows = np.flatnonzero(layers == j)
+        result[rows] = result.take(rows, axis=0) @ matrices[j]
     return result
 
 

@@ -85,11 +85,13 @@ class HierarchicalSweep(Sweep):
 
     def design(self) -> Paths:
         """The pixels' regressors: the states, the lines' waves, and those that are `flat`."""
-        return self._before_flat(self.theta.lines.after(Paths(self.states)))
+        lines, same = self.theta.lines, (self.point.get("states"), self.flat)
+        return self.memo(
+            "design", (lines, *same), lambda: self._before_flat(lines.after(Paths(self.states)))
+        )
 
     def _before_flat(self, x: Paths) -> Paths:
-        flat = np.broadcast_to(self.flat, (len(x.mean), *self.flat.shape))
-        return Paths(np.concatenate([x.mean, flat], axis=-1))
+        return Paths(np.concatenate([x.mean, self.flat[None].repeat(len(x.mean), 0)], axis=-1))
 
     def layers(self) -> np.ndarray:
         return collapsed.series_layers(self.series, self.point["labels"].ravel())
@@ -211,10 +213,10 @@ class HierarchicalSweep(Sweep):
             bases = self.draw_bases(Paths(x).sums(edges), gram, n_series)
         else:
             bases = basis.draw_bases(self.theta.dynamics, x, gram, n_series, self.rng, edges)
-        back, n = np.tile(np.eye(self.loadings.shape[1]), (len(bases), 1, 1)), x.shape[-1]
-        back[:, :n, :n] = np.linalg.inv(bases)
         self.point["states"] = x @ bases.mT
-        self.loadings = collapsed.by_layer(self.loadings, self.layers(), back)
+        own, rest = np.split(self.loadings, [x.shape[-1]], axis=1)
+        turned = collapsed.by_layer(own, self.layers(), np.linalg.inv(bases))
+        self.loadings = np.hstack([turned, rest]) if rest.size else turned
 
     def rescale(self, sums: PixelSums) -> None:
         r, prior, x = self.theta.noise_var, self.priors["noise_var"], self.states

@@ -1,8 +1,9 @@
 """Hamiltonian Monte Carlo for one layer's local terms in one channel, under heavy-tailed noise.
 
 A Gibbs draw needs the Gram matrix of all 78 regressors, at the cost of forty passes over the
-video. A leapfrog step needs two. An old Gram matrix serves as the metric, so three steps reach a
-nearly independent point.
+video. A leapfrog step needs two. An old Gram matrix serves as the metric. A step of angle φ kicks
+by tan(φ/2) and drifts by sin φ, which is exact for the Gaussian of that matrix, so one or two steps
+reach a nearly independent point.
 
 The terms and the loadings can both explain a rhythm. So the loadings move along, by the
 least-squares fit to the change of the errors; that is a shear, with Jacobian 1. Only changes are
@@ -19,17 +20,17 @@ from ldt_ppl.runtime.compiling import kernel
 from ldt_ppl.statespace.conjugate import Normal
 from ldt_ppl.video.grid import OPENING, STENCIL
 
-LENGTH, MOST_STEPS = 1.5, 8  # of a trajectory: a quarter turn makes a Gaussian's draws independent
-LONGEST_STEP, ACCEPTANCE = 0.55, 0.7
+LENGTH, MOST_STEPS = 1.6, 8  # of a trajectory: a quarter turn makes a Gaussian's draws independent
+ACCEPTANCE = 0.75
 
 
 @dataclass
 class Metric:
     root: np.ndarray  # its product with standard normal noise has about the posterior's covariance
-    step: float = LONGEST_STEP
+    step: float = LENGTH / 1.5
 
     def adapt(self, accepted: float) -> None:
-        self.step = min(self.step * np.exp(0.3 * (accepted - ACCEPTANCE)), LONGEST_STEP)
+        self.step = min(self.step * np.exp(0.3 * (accepted - ACCEPTANCE)), LENGTH)
 
 
 @kernel(fastmath=True)
@@ -158,14 +159,16 @@ def move(
         return -(slope + (terms + change - prior.mu) / prior.sigma**2) @ metric.root
 
     change, momentum = np.zeros(len(terms)), rng.standard_normal(len(terms))
-    step = metric.step * rng.uniform(0.8, 1.1)
+    steps = int(np.ceil(LENGTH / metric.step))
+    angle = LENGTH / steps * rng.uniform(0.9, 1.1)
+    kick, drift = np.tan(angle / 2), np.sin(angle)
     before = energy(change, loadings, left) + momentum @ momentum / 2
     push = force(change, loadings, left)
-    for _ in range(min(round(LENGTH / metric.step), MOST_STEPS)):
-        momentum = momentum + step / 2 * push
-        change = change + step * metric.root @ momentum
+    for _ in range(min(steps, MOST_STEPS)):
+        momentum = momentum + kick * push
+        change = change + drift * metric.root @ momentum
         moved, c, rest = at(change)
-        momentum = momentum + step / 2 * (push := force(change, c, rest))
+        momentum = momentum + kick * (push := force(change, c, rest))
     gain = before - energy(change, c, rest) - momentum @ momentum / 2
     chance = float(np.exp(min(float(gain), 0.0))) if np.isfinite(gain) else 0.0
     if rng.random() >= chance:

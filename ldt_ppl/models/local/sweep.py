@@ -75,7 +75,8 @@ class LocalSweep(HierarchicalSweep):
         """(M, T)."""
         if not self.heavy:
             return None
-        return tails.draw_weights(self.residuals(), self.theta.noise_dof[self.layers()], self.rng)
+        quick = np.random.Generator(np.random.SFC64(self.rng.integers(2**63, size=2)))
+        return tails.draw_weights(self.residuals(), self.theta.noise_dof[self.layers()], quick)
 
     def explained(self) -> Series:
         errors, tau = self.errors, self.tau
