@@ -180,7 +180,7 @@ def largest_z_score(model, sweeps=SWEEPS):
     step.setup_chain(np.random.default_rng(1), tune=0, draws=sweeps)
     chained, tuned = [], step._memo("tuned", (), local_sweep.Tuned)
     tuned.near = np.array([[1, 1, 1, 0, 1, 1], [1, 0, 1, 1, 1, 1]], bool)  # any must do
-    metrics = {at: leapfrog.Metric(0.1 * np.eye(40), 0.6) for at in np.ndindex(2, 2)}
+    metrics = {at: leapfrog.Metric(0.1 * np.eye(40)) for at in np.ndindex(2, 2)}
     for sweep in range(sweeps):
         tuned.metrics = metrics if sweep % 2 else {}  # leapfrogs and Gibbs draws take turns
         video = film(point)

@@ -2,8 +2,9 @@
 
 A Gibbs draw needs the Gram matrix of all 78 regressors, at the cost of forty passes over the
 video. A leapfrog step needs two. An old Gram matrix serves as the metric. A step of angle φ kicks
-by tan(φ/2) and drifts by sin φ, which is exact for the Gaussian of that matrix, so one or two steps
-reach a nearly independent point.
+by tan(φ/2) and drifts by sin φ, which is exact for the Gaussian of that matrix, so two or three
+steps reach a nearly independent point. One would often do, but the means wander after tuning, and
+the true matrix with them.
 
 The terms and the loadings can both explain a rhythm. So the loadings move along, by the
 least-squares fit to the change of the errors; that is a shear, with Jacobian 1. Only changes are
@@ -21,16 +22,16 @@ from ldt_ppl.statespace.conjugate import Normal
 from ldt_ppl.video.grid import OPENING, STENCIL
 
 LENGTH, MOST_STEPS = 1.6, 8  # of a trajectory: a quarter turn makes a Gaussian's draws independent
-ACCEPTANCE = 0.75
+ACCEPTANCE = 0.7
 
 
 @dataclass
 class Metric:
     root: np.ndarray  # its product with standard normal noise has about the posterior's covariance
-    step: float = LENGTH / 1.5
+    step: float = LENGTH / 2
 
     def adapt(self, accepted: float) -> None:
-        self.step = min(self.step * np.exp(0.3 * (accepted - ACCEPTANCE)), LENGTH)
+        self.step = min(self.step * np.exp(0.3 * (accepted - ACCEPTANCE)), LENGTH / 2)
 
 
 @kernel(fastmath=True)
@@ -159,7 +160,7 @@ def move(
         return -(slope + (terms + change - prior.mu) / prior.sigma**2) @ metric.root
 
     change, momentum = np.zeros(len(terms)), rng.standard_normal(len(terms))
-    steps = int(np.ceil(LENGTH / metric.step))
+    steps = int(np.ceil(LENGTH / metric.step)) + rng.integers(2)
     angle = LENGTH / steps * rng.uniform(0.9, 1.1)
     kick, drift = np.tan(angle / 2), np.sin(angle)
     before = energy(change, loadings, left) + momentum @ momentum / 2
