@@ -172,26 +172,27 @@ def prepared(model):
     return graph, draw, film, [features(model, point, film(point)) for point in points]
 
 
-def largest_z_score(model, sweeps=SWEEPS):
+def largest_z_score(model):
     graph, draw, film, independent = prepared(model)
     streams = [x for x in draw.get_shared() if isinstance(x.get_value(), np.random.Generator)]
     pm.pytensorf.reseed_rngs(streams, 2)  # whichever tests ran before
-    step, point = ldt.Conjugate(graph.free_RVs, model=graph), draw_prior(model, 0)
-    step.setup_chain(np.random.default_rng(1), tune=0, draws=sweeps)
+    step = ldt.Conjugate(graph.free_RVs, model=graph)
+    step.setup_chain(np.random.default_rng(1), tune=0, draws=SWEEPS)
     chained, tuned = [], step._memo("tuned", (), local_sweep.Tuned)
     tuned.near = np.array([[1, 1, 1, 0, 1, 1], [1, 0, 1, 1, 1, 1]], bool)  # any must do
     metrics = {at: leapfrog.Metric(0.1 * np.eye(40)) for at in np.ndindex(2, 2)}
-    for sweep in range(sweeps):
+    for sweep in range(SWEEPS):
+        if not sweep % (SWEEPS // BATCHES):  # one chain would remember its labels for many batches
+            point = draw_prior(model, SWEEPS + sweep)
         tuned.metrics = metrics if sweep % 2 else {}  # leapfrogs and Gibbs draws take turns
         video = film(point)
         graph["frames"].set_value(video)
         point, _ = step.step(point)
         chained.append(features(model, point, video))
-    means = [
-        np.reshape(x, (BATCHES, len(x) // BATCHES, -1)).mean(1) for x in (independent, chained)
-    ]
-    error = np.sqrt(sum(x.var(axis=0, ddof=1) for x in means) / BATCHES)
-    return np.max(np.abs(means[0].mean(axis=0) - means[1].mean(axis=0)) / error)
+    batches = np.reshape(chained, (BATCHES, SWEEPS // BATCHES, -1)).mean(axis=1)
+    plain = np.var(independent, axis=0, ddof=1)  # no chain does better than independent draws
+    variance = plain / SWEEPS + np.maximum(batches.var(axis=0, ddof=1) / BATCHES, plain / SWEEPS)
+    return np.max(np.abs(np.mean(independent, axis=0) - batches.mean(axis=0)) / np.sqrt(variance))
 
 
 @pytest.mark.parametrize(
@@ -235,4 +236,4 @@ def test_it_catches_a_bug_in_each_move(bug, monkeypatch):
     model, owner, name, wrong = BUGS[bug]
     right = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *args: wrong(right, *args))
-    assert largest_z_score(model, SWEEPS // 2) > LIMIT
+    assert largest_z_score(model) > LIMIT
