@@ -176,14 +176,14 @@ def largest_z_score(model):
     graph, draw, film, independent = prepared(model)
     streams = [x for x in draw.get_shared() if isinstance(x.get_value(), np.random.Generator)]
     pm.pytensorf.reseed_rngs(streams, 2)  # whichever tests ran before
-    step = ldt.Conjugate(graph.free_RVs, model=graph)
+    step, point = ldt.Conjugate(graph.free_RVs, model=graph), draw_prior(model, 0)
     step.setup_chain(np.random.default_rng(1), tune=0, draws=SWEEPS)
     chained, tuned = [], step._memo("tuned", (), local_sweep.Tuned)
     tuned.near = np.array([[1, 1, 1, 0, 1, 1], [1, 0, 1, 1, 1, 1]], bool)  # any must do
     metrics = {at: leapfrog.Metric(0.1 * np.eye(40)) for at in np.ndindex(2, 2)}
     for sweep in range(SWEEPS):
-        if not sweep % (SWEEPS // BATCHES):  # one chain would remember its labels for many batches
-            point = draw_prior(model, SWEEPS + sweep)
+        if model == "local" and not sweep % (SWEEPS // BATCHES):
+            point = draw_prior(model, SWEEPS + sweep)  # or its labels would last for many batches
         tuned.metrics = metrics if sweep % 2 else {}  # leapfrogs and Gibbs draws take turns
         video = film(point)
         graph["frames"].set_value(video)
@@ -224,7 +224,7 @@ BUGS = {
         "local",
         leapfrog,
         "move",
-        lambda right, *x: right(*x[:4], (9 * x[4][0], *x[4][1:]), *x[5:]),
+        lambda right, *x: right(*x[:5], x[5]._replace(sigma=3 * x[5].sigma), *x[6:]),
     ),
 }
 
