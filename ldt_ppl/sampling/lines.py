@@ -210,7 +210,8 @@ class LineSlice(BlockedStep):
                 point[name] = value = np.array(point[name])
                 widths = self._widths.setdefault(name, np.full(value.shape, FIRST_WIDTH))
                 for at in np.ndindex(value.shape):
-                    old, density = value[at], partial(self._density, point, videos, name, at)
+                    old = float(value[at])
+                    density = partial(self._density, point, videos, name, at)
                     value[at] = slice_step(density, old, factor * widths[at], steps, self.rng)
                     if self._tuning:
                         widths[at] += (0.3 if steps > 1 else 0.1) * (

@@ -160,7 +160,7 @@ def move(
         return -(slope + (terms + change - prior.mu) / prior.sigma**2) @ metric.root
 
     change, momentum = np.zeros(len(terms)), rng.standard_normal(len(terms))
-    steps = int(np.ceil(LENGTH / metric.step)) + rng.integers(2)
+    steps = int(np.ceil(LENGTH / metric.step) + rng.integers(2))
     angle = LENGTH / steps * rng.uniform(0.9, 1.1)
     kick, drift = np.tan(angle / 2), np.sin(angle)
     before = energy(change, loadings, left) + momentum @ momentum / 2
