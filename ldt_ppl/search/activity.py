@@ -1,8 +1,8 @@
 """Births from shared activity: a patch whose pixels follow one state of their own.
 
 Any patch of a smooth texture has such a state too. So each pixel is held out and predicted twice:
-from the state that the patch's other pixels give, and by a regression on its neighbours, as local
-terms would. In a texture the neighbours win. In a cell they are only a few noisy copies of the state.
+from the state that the patch's other pixels give, and from its eight neighbours, as local terms
+would. In a texture the neighbours win. In a cell they are only a few noisy copies of the state.
 """
 
 import cv2
