@@ -1,4 +1,4 @@
-"""Each kind of work beside its baseline, in one run, in float64 and on equal threads.
+"""Each kind of work beside its baseline, in one run and on equal threads.
 
     python benchmarks/speed.py [--threads N] [--clip FILE] [--scenes DIR] [ROW ...]
 
