@@ -44,7 +44,7 @@ def dynamics(fit: Any, *, axes: Any = None) -> tuple[Axes, Axes]:
         plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")[1] if axes is None else axes
     )
     drawn = [dim for dim in ("chain", "draw") if dim in found.dims]
-    if found.sizes["mode"]:
+    if found["eigenvalues"].count():
         points = found["eigenvalues"]
         left.add_patch(Circle((0, 0), 1, fill=False, color="0.7"))
         left.set(

@@ -22,7 +22,7 @@ ROUNDS = 3  # of the estimate of their scale
 # A border is drawn where it gains most, so some gain proves nothing. Cutting the whole frame in two
 # must gain this many nats for each cell along its side: among independent pixels, where a layer
 # doesn't vary across the frame, and among correlated ones.
-PRICES = (4.0, 12.0)
+PRICES = (4.0, 13.0)
 BORDER = 4.0  # nats that the prior takes for a usual border, for each cell along it
 BLOCK = 3.0  # cells across; those of one block don't count as independent
 REPLICATES = 400
@@ -42,7 +42,10 @@ class Judge:
 
     def by_cell(self, layers: np.ndarray) -> np.ndarray:
         """(cell,): each one's log density, times how much it counts."""
-        density = self._held_out(layers) + self._in_layer(layers) / BLOCK**2
+        # A quiet cell counts more as a draw from its layer, or a gentle sway far from still
+        # ground would share its layer.
+        drawn = self._in_layer(layers) / (BLOCK**2 * np.sqrt(self.cells.motion))
+        density = self._held_out(layers) + drawn
         cut = np.not_equal(*layers[self.cells.touching])
         ends, costs = self.cells.touching[:, cut].ravel(), np.tile(self.costs[cut], 2)
         return self.counts * density - np.bincount(ends, costs, len(layers)) / 2

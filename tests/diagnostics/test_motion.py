@@ -123,7 +123,9 @@ def test_a_fit_gives_hertz_seconds_and_the_sources_pixels():
     ).isel(layer=0)
     assert (found.time_unit, plain.time_unit) == ("s", "frames") and found["frequency"][-1] == 5
     assert found["correlation_time"] == pytest.approx(plain["correlation_time"] / 10)
-    assert "Drift" in ldt.plots.dynamics(fit)[0].get_title()
+    lines = {"line_frequency": [[0.2]] * fit.n_layers, "line_amplitude": [[1.0]] * fit.n_layers}
+    for shown in (fit, fit.with_params(**lines)):
+        assert "Drift" in ldt.plots.dynamics(shown)[0].get_title()
     plt.close("all")
 
 
