@@ -1,9 +1,11 @@
+import gc
 import logging
 
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+gc.set_threshold(20_000)  # graphs and compiling make millions of objects, which are slow to search
 matplotlib.use("Agg")
 logging.getLogger("pymc").setLevel(logging.WARNING)
 settings.register_profile(

@@ -285,7 +285,7 @@ class Conjugate(WholeSweep):
 
     Examples
     --------
-    >>> with fit.with_priors() as model:
+    >>> with fit.with_priors(fixed=["line_frequency"]) as model:
     ...     idata = pm.sample(20, tune=20, chains=1, step=ldt.Conjugate(model.free_RVs))
     """
 

@@ -147,6 +147,7 @@ def test_repeats_do_not_use_up_the_budget(run, monkeypatch):
     assert "frames 0:360 of 450" in run(f"segment long.npy {QUICK}")
 
 
+@pytest.mark.slow
 def test_shake_is_removed_and_the_frequency_stays_true(run):
     jolts = np.random.default_rng(0).normal(scale=0.8, size=(len(POND), 2))
     shaky = [ndimage.shift(x, jolt, mode="nearest") for x, jolt in zip(POND, jolts, strict=True)]

@@ -33,6 +33,7 @@ def test_a_model_file_runs_and_has_the_builders_logp(name, graph, capsys):
     assert_same_logp(declare(video, params, PRIOR), GRAPHS[graph](video, params, PRIOR))
 
 
+@pytest.mark.slow
 def test_the_local_models_file_runs_and_has_the_builders_logp(capsys):
     video, params = tiny_local(n=0)
     declare = runpy.run_path(str(FOLDER / "local.py"), run_name="__main__")["declare"]

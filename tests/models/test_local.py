@@ -199,6 +199,7 @@ def largest_z_score(sweeps=1200, batches=40):
     return np.max(np.abs(means[0].mean(axis=0) - means[1].mean(axis=0)) / error)
 
 
+@pytest.mark.slow
 def test_the_local_steps_keep_the_joint_distribution():
     assert largest_z_score() < 4.5
 
