@@ -65,9 +65,8 @@ def _spread(
             at += np.uintp(1)
         for i in range(DIM):
             for j in range(i, DIM):
-                work[i, j] = (sums[a, at] + sign * sums[b, at]) * scale - work[DIM, i] * work[
-                    DIM, j
-                ]
+                second = (sums[a, at] + sign * sums[b, at]) * scale
+                work[i, j] = second - work[DIM, i] * work[DIM, j]
                 at += np.uintp(1)
         determinant = 1.0
         for i in range(DIM):  # Gaussian elimination of the upper triangle

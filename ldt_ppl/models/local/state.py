@@ -148,9 +148,6 @@ class Filled:
         out[:, ~self.alive] = 0.0
         return out
 
-    def _blank(self, slots: int) -> np.ndarray:
-        return np.zeros((slots, *self.shape), stencil.precision(self.video))
-
     def _described(self, errors: np.ndarray, theta: LocalTheta, layers: np.ndarray) -> Series:
         """The series of the errors in (J, N) `layers`."""
         series, copies = self.source.completed(errors), self._copies(theta)
@@ -183,13 +180,14 @@ class Filled:
         """
         layers = self.source.reach_of(len(theta.terms)).layers
         given = np.dstack([theta.terms, theta.factors, self._copies(theta)])
-        changed = (
-            np.any(given != self._last[0], axis=(1, 2)) if self._last else given[:, 0, -1] >= 0
-        )
-        if self._last and not changed.any():
-            return self._last[1]
-        out = self._last[1].values if self._last else self._blank(len(layers))
-        some = np.where(changed[layers], layers, -1)
+        if self._last is None:
+            some = layers
+            out: np.ndarray = np.zeros((len(layers), *self.shape), stencil.precision(self.video))
+        else:
+            before, kept = self._last
+            if not (changed := np.any(given != before, axis=(1, 2))).any():
+                return kept
+            some, out = np.where(changed[layers], layers, -1), kept.values
         errors = self._filtered(self.mixed, theta.terms, some, theta.factors**-0.5, out)
         self._last = given, self._described(errors, theta, layers)
         return self._last[1]
